@@ -1,0 +1,1 @@
+"""Audit, rebalance and stress-test image-enhancement data."""

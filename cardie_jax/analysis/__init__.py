@@ -1,0 +1,1 @@
+"""Tables to conclusions: clustering, profiles, relevance and resampling."""

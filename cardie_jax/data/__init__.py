@@ -1,0 +1,1 @@
+"""Files to arrays: finding, reading, pairing and writing images and tables."""

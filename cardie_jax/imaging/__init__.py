@@ -1,0 +1,1 @@
+"""Pure JAX on arrays: colour, descriptors, fits, operators and metrics."""

@@ -1,0 +1,71 @@
+"""Pixel conventions, shared by every array function.
+
+Images are channels-last sRGB with any leading batch axes: uint8, uint16, or float in [0, 1].
+"""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Shaped, UInt16
+
+from cardie_jax.errors import require
+
+AnyArray: TypeAlias = jax.Array | np.ndarray
+Images: TypeAlias = Shaped[AnyArray, "*batch h w 3"]
+Mask: TypeAlias = Shaped[AnyArray, "*#batch h w"]
+"""True on real pixels and False on padding, which then stays out of an image's statistics."""
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def check_images(images: Images) -> None:
+    """Refuses arrays that are not channels-last RGB."""
+    require(
+        images.ndim >= 3 and images.shape[-1] == 3 and 0 not in images.shape[-3:],
+        f"Images must have the shape (..., height, width, 3), not {images.shape}.",
+    )
+
+
+def white(dtype: DTypeLike) -> int:
+    """The value that stands for full brightness in `dtype`."""
+    if jnp.issubdtype(dtype, jnp.floating):
+        return 1
+    require(
+        np.dtype(dtype) in (np.uint8, np.uint16),
+        f"Pixels must be uint8, uint16 or float in [0, 1], not {np.dtype(dtype)}.",
+    )
+    return int(np.iinfo(np.dtype(dtype)).max)
+
+
+def to_float(values: Shaped[AnyArray, "*shape"]) -> Float[Array, "*shape"]:
+    """Pixel values as float32 in [0, 1]."""
+    return jnp.asarray(values, jnp.float32) / white(values.dtype)
+
+
+def from_float(values: Float[Array, "*shape"], dtype: DTypeLike) -> Shaped[Array, "*shape"]:
+    """Clips to [0, 1] and converts to `dtype`, rounding to the nearest level."""
+    levels = jnp.clip(values, 0, 1) * white(dtype)
+    return (levels if white(dtype) == 1 else jnp.round(levels)).astype(dtype)
+
+
+def to_uint16(values: Shaped[AnyArray, "*shape"]) -> UInt16[Array, "*shape"]:
+    """Pixel values on the 16-bit scale, where a picture is the same whatever dtype held it."""
+    if white(values.dtype) == 1:
+        return from_float(to_float(values), jnp.uint16)
+    return jnp.asarray(values, jnp.uint16) * np.uint16(65535 // white(values.dtype))
+
+
+def luminance(
+    pixels: Shaped[AnyArray, "*shape 3"], weights: tuple[float, float, float] = LUMA
+) -> Float[Array, "*shape"]:
+    """CARDIE's Eq. 10, in [0, 1]."""
+    red, green, blue = (to_float(pixels[..., channel]) for channel in range(3))
+    return weights[0] * red + weights[1] * green + weights[2] * blue
+
+
+def srgb_to_linear(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Undoes the sRGB transfer curve (IEC 61966-2-1)."""
+    return jnp.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)

@@ -1,0 +1,1 @@
+"""Flax NNX networks and their weights."""

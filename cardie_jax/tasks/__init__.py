@@ -1,0 +1,1 @@
+"""The commands: each module holds a typed config and wires the layers below it."""

@@ -1,0 +1,1 @@
+"""The presets: one experiment a file, each with a `get_config()`."""

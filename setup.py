@@ -1,0 +1,61 @@
+"""The package's metadata."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="cardie_jax",
+    version="0.1.0",
+    description="Audit, rebalance and stress-test image-enhancement data, in JAX.",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["cardie_jax*"]), "cardie_jax.configs"],
+    package_dir={"cardie_jax": "cardie_jax", "cardie_jax.configs": "configs"},
+    package_data={"cardie_jax": ["py.typed"], "cardie_jax.report": ["templates/*"]},
+    entry_points={"console_scripts": ["cardie = cardie_jax.main:run"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "flax>=0.12",
+        "grain>=0.2.19",
+        "hdbscan>=0.8.40",
+        "huggingface_hub>=1.0",
+        "jax>=0.10",
+        "jaxtyping>=0.3",
+        "jinja2>=3.1",
+        "matplotlib>=3.10",
+        "ml_collections>=1.1",
+        "netpbmfile>=2025.1.1",
+        "numpy>=2.1",
+        "optax>=0.2.9",
+        "orbax-checkpoint>=0.12",
+        "pandas>=3.0",
+        "pillow>=11",
+        "pyvips[binary]>=3.0",
+        "rawpy>=0.25",
+        "safetensors>=0.5",
+        "scikit-image>=0.25",
+        "scipy>=1.15",
+        "simplejpeg>=1.9",
+        "tensorflow-datasets>=4.9.10",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "heic": ["pillow-heif>=1.0"],
+        "test": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "opencv-python-headless",
+            "pillow-heif",
+            "playwright",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scikit-learn",
+            "tifffile",
+        ],
+        "benchmarks": ["cleanvision", "opencv-python-headless", "scikit-learn"],
+    },
+)
