@@ -1,0 +1,61 @@
+"""A 3×3 convolution of each channel by itself.
+
+XLA's grouped convolution wins on accelerators and is many times slower than nine shifted products
+on the CPU. The gradient is written out so that neither form keeps more than its two arguments.
+"""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Features: TypeAlias = Float[Array, "b h w c"]
+Kernel: TypeAlias = Float[Array, "3 3 1 c"]
+
+
+@jax.custom_vjp
+def depthwise(x: Features, kernel: Kernel) -> Features:
+    """Correlates `x`, padded with zeros, with `kernel`."""
+    return jax.lax.platform_dependent(x, kernel, cpu=_shifted, default=_grouped)
+
+
+def _backward(saved: tuple[Features, Kernel], gradient: Features) -> tuple[Features, Kernel]:
+    x, kernel = saved
+    by_kernel = jax.lax.platform_dependent(
+        x, kernel, gradient, cpu=_shifted_by_kernel, default=_grouped_by_kernel
+    )
+    return depthwise(gradient, kernel[::-1, ::-1]), by_kernel
+
+
+depthwise.defvjp(lambda x, kernel: (depthwise(x, kernel), (x, kernel)), _backward)
+
+
+def _grouped(x: Features, kernel: Kernel) -> Features:
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), "SAME", dimension_numbers=layout, feature_group_count=x.shape[-1]
+    )
+
+
+def _grouped_by_kernel(x: Features, kernel: Kernel, gradient: Features) -> Kernel:
+    return jax.vjp(lambda kernel: _grouped(x, kernel), kernel)[1](gradient)[0]
+
+
+def _shifts(x: Features) -> list[Features]:
+    _, h, w, _ = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    return [padded[:, i : i + h, j : j + w] for i in range(3) for j in range(3)]
+
+
+def _shifted(x: Features, kernel: Kernel) -> Features:
+    taps = zip(_shifts(x), kernel.reshape(9, -1), strict=True)
+    return jnp.asarray(sum(shift * tap for shift, tap in taps))
+
+
+def _shifted_by_kernel(x: Features, kernel: Kernel, gradient: Features) -> Kernel:
+    def of_image(pair: tuple[Features, Features]) -> Float[Array, "9 c"]:
+        return jnp.stack([(shift * pair[1]).sum((0, 1, 2)) for shift in _shifts(pair[0])])
+
+    # An image at a time, so that its nine shifts stay in the cache.
+    return jax.lax.map(of_image, (x[:, None], gradient[:, None])).sum(0).reshape(kernel.shape)

@@ -1,0 +1,44 @@
+"""The image-to-image networks, by name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import jax
+from flax import nnx
+
+from cardie_jax.errors import require_choice
+from cardie_jax.models.hdrnet import HDRNet, PointwiseGuide
+from cardie_jax.models.nafnet import NAFNet
+
+Restorer: TypeAlias = HDRNet | NAFNet
+
+RESTORERS: dict[str, Callable[..., Restorer]] = {
+    "hdrnet": HDRNet,
+    "hdrnet_pointwise": partial(HDRNet, PointwiseGuide),
+    "hdrnet_small": partial(HDRNet, thumbnail=64, cells=8, width=32),
+    "nafnet32": NAFNet,
+    "nafnet64": partial(NAFNet, 64),
+    "nafnet_small": partial(NAFNet, 16, (1, 1), 1, (1, 1)),
+}
+PRECISIONS = "auto", "float32", "bfloat16"
+
+
+def build_restorer(name: str, seed: int = 0, precision: str = "float32") -> Restorer:
+    """An untrained network.
+
+    `precision="auto"` is bfloat16 on an accelerator and float32 on the CPU. It applies to NAFNet
+    alone: HDRNet's time goes into the slice, which needs float32.
+    """
+    require_choice("network", name, RESTORERS)
+    require_choice("precision", precision, PRECISIONS)
+    if precision == "auto":
+        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    # XLA's own generator compiles several times faster than the default one.
+    return _build(name, precision, jax.random.key(seed, impl="unsafe_rbg"))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _build(name: str, precision: str, key: jax.Array) -> Restorer:
+    options = {"dtype": precision} if name.startswith("nafnet") else {}
+    return RESTORERS[name](**options, rngs=nnx.Rngs(key))
