@@ -1,0 +1,138 @@
+"""Prepares a layout's files as a tensorflow-datasets set: ArrayRecord files of 16-bit sRGB."""
+
+import contextlib
+import hashlib
+import io
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyvips
+import tensorflow_datasets as tfds
+from filelock import FileLock
+from jaxtyping import Shaped, UInt16
+
+from cardie_jax.data.layouts import CATEGORIES, DatasetSettings, Layout
+from cardie_jax.data.parallel import map_images
+from cardie_jax.data.reading import read_pair, read_photo
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import white
+
+
+class CardiePhotos(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Inputs and targets, or clean targets alone, in the order of their layout.
+
+    The metadata holds a row for each example (`images`), with a digest of its pixels, and the
+    files that were `skipped`. This is a shard-based builder because the generator-based one needs
+    TensorFlow as soon as a split passes 1 GB.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+    code_path = None  # There are no checksums to find, which would need importlib_resources.
+
+    def __init__(self, layout: Layout, settings: DatasetSettings, folder: Path) -> None:
+        self.layout, self.settings = layout, settings
+        self.sides = ("target",) if layout.kind == "clean" else ("input", "target")
+        super().__init__(data_dir=folder, file_format="array_record")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        image = tfds.features.Tensor(shape=(None, None, 3), dtype=np.uint16, encoding="bytes")
+        features = {"image": tfds.features.Text(), **dict.fromkeys(self.sides, image)}
+        return tfds.core.DatasetInfo(
+            builder=self,
+            features=tfds.features.FeaturesDict(features),
+            metadata=tfds.core.MetadataDict(images=[], skipped=list(self.layout.skipped)),
+            disable_shuffling=True,
+        )
+
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list]:
+        splits = dict.fromkeys(entry.split for entry in self.layout.entries.values())
+        return {split: [partial(self._examples, split)] for split in splits}
+
+    def _examples(self, split: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        entries, metadata = self.layout.entries, self.info.metadata
+        names = [name for name, entry in entries.items() if entry.split == split]
+        skipped, threads = metadata["skipped"], self.settings.threads
+        read = map_images(self._read, names, skipped, label="Preparing", threads=threads, ahead=1)
+        for name, (sides, pixels) in read:
+            row = {"image": name, "split": split, "digest": pixels}
+            metadata["images"].append(row | dict(zip(CATEGORIES, entries[name].categories)))  # noqa: B905
+            example = {"image": name, **sides}
+            yield name, example
+            example.clear()  # The writer keeps every example, only to count them.
+
+    def _read(self, name: str) -> tuple[dict[str, np.ndarray], str]:
+        before, after, *_ = self.layout.entries[name]
+        linear, register = self.settings.linear, self.layout.register
+        photos = (
+            read_pair(before, after, linear=linear, register=register)
+            if before
+            else [read_photo(after, linear=linear)]
+        )
+        images = [_shrink(widen(photo.pixels), self.settings.max_side) for photo in photos]
+        content = hashlib.sha256(str(images[0].shape).encode())
+        for image in images:
+            content.update(image.data)
+        return dict(zip(self.sides, images, strict=True)), content.hexdigest()[:16]
+
+
+def prepare(layout: Layout, settings: DatasetSettings) -> Path:
+    """The folder of the prepared set, made on first use and again when a file has changed."""
+    require(settings.max_side >= 0, "max_side cannot be negative: use 0 to keep every pixel.")
+    root = data_dir(settings) / "cardie"
+    root.mkdir(parents=True, exist_ok=True)
+    current = _folder_name(layout, settings)
+    origin = current.rpartition("_")[0]
+    with FileLock(root / f".{origin}.lock"), contextlib.redirect_stdout(io.StringIO()):
+        builder = CardiePhotos(layout, settings, root / current)
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+        for outdated in set(root.glob(f"{origin}_*")) - {root / current}:
+            shutil.rmtree(outdated)
+    return Path(builder.data_dir)
+
+
+def data_dir(settings: DatasetSettings) -> Path:
+    """Where prepared sets are kept."""
+    folder = settings.data_dir or tfds.core.utils.file_utils.get_default_data_dir()
+    return Path(folder).expanduser().resolve()
+
+
+def widen(pixels: Shaped[np.ndarray, "h w 3"]) -> UInt16[np.ndarray, "h w 3"]:
+    """Pixels on the 16-bit scale, on the host, where a new size costs no compilation."""
+    if white(pixels.dtype) == 1:
+        return np.rint(pixels.astype(np.float32).clip(0, 1) * 65535).astype(np.uint16, order="C")
+    return np.multiply(pixels, 65535 // white(pixels.dtype), dtype=np.uint16, order="C")
+
+
+def digest(value: object) -> str:
+    """A short fingerprint of nested strings and numbers."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+
+def _folder_name(layout: Layout, s: DatasetSettings) -> str:
+    """Says where the files come from and how they are read, then what state they are in."""
+    folders = [str(Path(f).expanduser().resolve()) for f in (s.inputs, s.targets, s.developed) if f]
+    origin = folders, s.pair, s.expert, s.linear, s.max_side, layout.register
+    files = [
+        (name, _stamp(entry.input), _stamp(entry.target), entry.categories)
+        for name, entry in layout.entries.items()
+    ]
+    return f"{layout.kind}_{digest(origin)}_{digest((files, layout.skipped))}"
+
+
+def _stamp(path: Path | None) -> tuple[int, int, int] | None:
+    if path is None or not path.exists():
+        return None
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _shrink(pixels: UInt16[np.ndarray, "h w 3"], side: int) -> UInt16[np.ndarray, "y x 3"]:
+    if not side or max(pixels.shape[:2]) <= side:
+        return pixels
+    return pyvips.Image.new_from_array(pixels).resize(side / max(pixels.shape[:2])).numpy()

@@ -1,0 +1,127 @@
+"""Where the files of a training set lie: a user's folders, or the official layout of a set."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from cardie_jax.data.listing import Skipped, list_images, split_suffix
+from cardie_jax.data.pairing import pair_names
+from cardie_jax.data.source import PairSettings, Source
+from cardie_jax.errors import UserError, require_choice
+
+CATEGORIES = "location", "time", "light", "subject"
+
+
+@dataclasses.dataclass(kw_only=True)
+class DatasetSettings(PairSettings):
+    """Which images to train on."""
+
+    dataset: str = ""
+    """fivek, hdrplus or lol, unpacked in inputs; or the name or folder of a prepared tfds set."""
+    expert: str = "c"
+    """The FiveK retoucher whose versions are the targets, a to e."""
+    developed: str = ""
+    """A folder of FiveK inputs that are already developed, to use instead of the raw files."""
+    max_side: int = 0
+    """Shrink larger photos to this long side when preparing them; 0 keeps every pixel."""
+    input_feature: str = "input"
+    """The feature of a prepared set that holds inputs; empty if it has only clean photos."""
+    target_feature: str = "target"
+    """The feature of a prepared set that holds targets."""
+    data_dir: str = dataclasses.field(default="", metadata={"affects_results": False})
+    """Where prepared sets are kept; by default $TFDS_DATA_DIR or ~/tensorflow_datasets."""
+
+
+class Entry(NamedTuple):
+    """The files of one example, and what else is known of it. A clean photo has no input."""
+
+    input: Path | None
+    target: Path
+    split: str = "train"
+    categories: tuple[str, ...] = ()
+
+
+class Layout(NamedTuple):
+    """A set's examples by name."""
+
+    kind: str
+    entries: dict[str, Entry]
+    skipped: list[Skipped]
+    register: bool = False
+
+
+def folder_layout(settings: DatasetSettings) -> Layout:
+    """Pairs from two folders or, without targets, clean photos."""
+    source = Source(settings)
+    if not source.targets:
+        entries = {name: Entry(None, source.inputs / name) for name in source.names}
+        return Layout("clean", entries, source.skipped)
+    entries = {name: Entry(source.inputs / name, source.target_path(name)) for name in source.names}
+    return Layout("paired", entries, source.skipped, settings.register)
+
+
+def lol_layout(settings: DatasetSettings) -> Layout:
+    """LOL v1: `{our485,eval15}/{low,high}/<n>.png`, which are its train and test splits."""
+    layout = Layout("lol", {}, [], settings.register)
+    for part, split in ("our485", "train"), ("eval15", "test"):
+        low, high = (_find(settings, f"{part}/{side}") for side in ("low", "high"))
+        source = Source(PairSettings(inputs=str(low), targets=str(high)))
+        for name in source.names:
+            layout.entries[f"{part}/{name}"] = Entry(low / name, source.target_path(name), split)
+        layout.skipped.extend(Skipped(f"{part}/{name}", why) for name, why in source.skipped)
+    return layout
+
+
+def fivek_layout(settings: DatasetSettings) -> Layout:
+    """MIT-Adobe FiveK, as on its web site or in its archive, with `categories.txt` if present."""
+    expert = settings.expert.lower()
+    require_choice("expert", expert, tuple("abcde"))
+    raw = "img/dng", "dng", "raw_photos"
+    inputs = Path(settings.developed).expanduser() if settings.developed else _find(settings, *raw)
+    targets = _find(settings, f"img/tiff16_{expert}", f"tiff16_{expert}")
+    names, unlisted = list_images(inputs)
+    paths = {Path(name).name: inputs / name for name in names}
+    partners, skipped = pair_names(sorted(paths), list_images(targets)[0])
+    categories = _fivek_categories(Path(settings.inputs).expanduser() / "categories.txt")
+    entries = {}
+    for name, partner in partners.items():
+        stem = split_suffix(name)[0]
+        entries[stem] = Entry(paths[name], targets / partner, categories=categories.get(stem, ()))
+    return Layout("fivek", entries, unlisted + skipped, register=True)
+
+
+def hdrplus_layout(settings: DatasetSettings) -> Layout:
+    """HDR+: each burst's `merged.dng` and `final.jpg`, in `results_20171023/<burst>/`."""
+    results = _find(settings, "results_20171023")
+    bursts = sorted({Path(name).parent for name in list_images(results)[0]})
+    entries = {
+        burst.as_posix(): Entry(results / burst / "merged.dng", results / burst / "final.jpg")
+        for burst in bursts
+    }
+    return Layout("hdrplus", entries, [], register=True)
+
+
+LAYOUTS: dict[str, Callable[[DatasetSettings], Layout]] = {
+    "": folder_layout,
+    "fivek": fivek_layout,
+    "hdrplus": hdrplus_layout,
+    "lol": lol_layout,
+}
+
+
+def _find(settings: DatasetSettings, *places: str) -> Path:
+    root = Path(settings.inputs).expanduser()
+    for place in places:
+        if settings.inputs and (root / place).is_dir():
+            return root / place
+    raise UserError(
+        f"dataset={settings.dataset} found no {' or '.join(places)} in inputs={settings.inputs!r}: "
+        "set inputs to the folder that the set was unpacked in."
+    )
+
+
+def _fivek_categories(path: Path) -> dict[str, tuple[str, ...]]:
+    lines = path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else []
+    rows = ([cell.strip() for cell in line.rsplit(",", len(CATEGORIES))] for line in lines)
+    return {name: tuple("unknown" if c == "None" else c for c in cells) for name, *cells in rows}
