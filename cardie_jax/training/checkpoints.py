@@ -1,0 +1,120 @@
+"""A run's Orbax checkpoint, which holds everything that resuming or using the run needs.
+
+Its items are saved together or not at all: the `state` of the last step, the weights that were
+`best` by validation, and a JSON `record`. The step is also the position in the data.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import jax
+import orbax.checkpoint as ocp
+from flax import nnx
+
+from cardie_jax.errors import UserError, require
+from cardie_jax.models.restorers import build_restorer
+from cardie_jax.training.step import State
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Record:
+    """What a run is, and how it has gone so far."""
+
+    identity: dict[str, Any]
+    """All that decides the weights, by name; `network` is what `load_model` builds."""
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    best_step: int = 0
+    best_score: float | None = None
+
+    def add(self, row: dict[str, float], scores: Mapping[str, float]) -> bool:
+        """Appends an evaluation, and says whether its first score is the best so far."""
+        self.history.append(row | {f"validation_{name}": float(scores[name]) for name in scores})
+        score = float(next(iter(scores.values())))
+        improved = self.best_score is None or math.isnan(self.best_score) or score > self.best_score
+        if improved:
+            self.best_step, self.best_score = int(row["step"]), score
+        return improved
+
+
+class Checkpoints:
+    """The newest checkpoint in a workdir. Saves finish in the background, or on leaving `with`."""
+
+    def __init__(self, workdir: str | Path, *, read_only: bool = False) -> None:
+        self.workdir = Path(workdir).expanduser().resolve()
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=None if read_only else 1,
+            create=not read_only,
+            cleanup_tmp_directories=not read_only,
+        )
+        self._manager = ocp.CheckpointManager(self.workdir / "checkpoints", options=options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._manager.close()
+
+    def save(self, state: State, best: nnx.Module, record: Record) -> None:
+        """Replaces the previous checkpoint, once this one is whole."""
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(_by_name(state)),
+            best=ocp.args.StandardSave(_by_name(best)),
+            record=ocp.args.JsonSave({"format": FORMAT, **dataclasses.asdict(record)}),
+        )
+        self._manager.save(int(state.step), args=items)
+
+    def record(self) -> Record | None:
+        """The saved record, or None before the first save."""
+        if self._manager.latest_step() is None:
+            return None
+        saved = self._item("record", ocp.args.JsonRestore())
+        require(
+            (found := saved.pop("format", None)) == FORMAT,
+            f"The checkpoint in {self.workdir} has format {found}, and this version reads "
+            f"{FORMAT}: use the version of cardie_jax that wrote it, or train again.",
+        )
+        return Record(**saved)
+
+    def restore(self, item: str, like: T) -> T:
+        """The saved `state` or `best`, on the devices of `like`, whichever ones wrote it."""
+        wanted = _by_name(like)
+        saved = self._item(item, ocp.args.StandardRestore(wanted))
+        return jax.tree.unflatten(jax.tree.structure(like), [saved[name] for name in wanted])
+
+    def _item(self, name: str, args: ocp.args.CheckpointArgs) -> Any:
+        return self._manager.restore(None, args=ocp.args.Composite(**{name: args}))[name]
+
+
+def load_model(workdir: str | Path, build: Callable[[str], Any] = build_restorer) -> Any:
+    """The best model of the training run in `workdir`, in float32, ready for inference.
+
+    `build` makes an untrained network from its name.
+    """
+    missing = f"{workdir} holds no checkpoint: give the workdir of a training run."
+    require((Path(workdir).expanduser() / "checkpoints").is_dir(), missing)
+    with Checkpoints(workdir, read_only=True) as checkpoints:
+        record = checkpoints.record()
+        if record is None:
+            raise UserError(missing)
+        here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        shapes = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=here),
+            jax.eval_shape(lambda: build(record.identity["network"])),
+        )
+        model = checkpoints.restore("best", shapes)
+    model.eval()
+    return model
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    """Leaves under dotted names, which do not depend on how Flax nests its variables."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

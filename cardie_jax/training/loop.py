@@ -1,0 +1,166 @@
+"""The training loop, for every model."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grain
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from flax import nnx
+
+from cardie_jax.errors import require
+from cardie_jax.training.checkpoints import Checkpoints, Record
+from cardie_jax.training.logs import Log
+from cardie_jax.training.settings import TrainSettings
+from cardie_jax.training.sharding import batches, local, replicate
+from cardie_jax.training.step import (
+    Batch,
+    Loss,
+    Optimizer,
+    State,
+    WeightedMean,
+    initial_state,
+    train_step,
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Problem:
+    """What to learn.
+
+    Attributes:
+        examples: An endless stream, in which an example depends only on its position.
+        epoch_size: The number of examples in one pass.
+        loss: Each example's loss.
+        validate: Scores a model, in inference mode, on held-out data. The first score picks the
+            best checkpoint, and higher is better.
+        identity: Whatever else decides the result, such as a fingerprint of the data, as JSON
+            values by name. A run resumes only if these and the settings are unchanged.
+        reduction: Makes one loss of a batch's.
+    """
+
+    examples: grain.MapDataset
+    epoch_size: int
+    loss: Loss
+    validate: Callable[[Any], Mapping[str, float]]
+    identity: Mapping[str, Any]
+    reduction: nnx.Module = dataclasses.field(default_factory=WeightedMean)
+
+
+class Trained(NamedTuple):
+    """A finished run."""
+
+    model: Any
+    """The best by validation, in inference mode."""
+    best_step: int
+    last: State
+    history: pd.DataFrame
+    """At each evaluation: `step`, the mean `loss` and `gradient_norm`, and `validation_*`."""
+
+
+def train(
+    model: nnx.Module, problem: Problem, settings: TrainSettings, workdir: str | Path
+) -> Trained:
+    """Trains a copy of `model` on all devices, or carries on from the checkpoint in `workdir`."""
+    settings.check_training()
+    steps = settings.total_steps(problem.epoch_size)
+    optimizer = _optimizer(settings, steps)
+    state = replicate(initial_state(_in_mode(model, training=True), problem.reduction, optimizer))
+    step = partial(train_step, loss=problem.loss, optimizer=optimizer)
+    with Checkpoints(workdir) as checkpoints:
+        state, best, record = _resume(checkpoints, state, _identity(problem, settings))
+        stream = batches(problem.examples, settings.batch_size, int(state.step), steps)
+        with Log(checkpoints.workdir, record.history, steps) as log, closing(stream):
+            for count in _rounds(int(state.step), steps, settings.evaluations):
+                state, row = _advance(step, state, islice(stream, count), log)
+                scores = problem.validate(_in_mode(local(state.model), training=False))
+                if record.add(row, scores):
+                    best = _copy(state.model)
+                checkpoints.save(state, best, record)
+                log.add(record.history[-1])
+    model = _in_mode(local(best), training=False)
+    return Trained(model, record.best_step, local(state), pd.DataFrame(record.history))
+
+
+def _optimizer(s: TrainSettings, steps: int) -> Optimizer:
+    cosine_steps = steps if s.schedule == "cosine" else 0
+    return Optimizer(s.learning_rate, cosine_steps, s.beta2, s.weight_decay, s.clip_norm)
+
+
+def _identity(problem: Problem, settings: TrainSettings) -> dict[str, Any]:
+    own = {field.name: getattr(settings, field.name) for field in dataclasses.fields(TrainSettings)}
+    return json.loads(json.dumps({**own, **problem.identity}))
+
+
+def _resume(
+    checkpoints: Checkpoints, state: State, identity: dict[str, Any]
+) -> tuple[State, nnx.Module, Record]:
+    """The last state, the best model and the record: as saved, or else those of a new run."""
+    record = checkpoints.record()
+    if record is None:
+        return state, _copy(state.model), Record(identity)
+    changes = [
+        f"{name} was {record.identity.get(name)} and is now {identity.get(name)}"
+        for name in record.identity | identity
+        if record.identity.get(name) != identity.get(name)
+    ]
+    require(
+        not changes,
+        f"The run in {checkpoints.workdir} cannot resume, as {'; '.join(changes)}: "
+        "change it back, or use another workdir.",
+    )
+    return checkpoints.restore("state", state), checkpoints.restore("best", state.model), record
+
+
+def _rounds(done: int, steps: int, evaluations: int) -> list[int]:
+    """The numbers of steps between the evaluations that are still to come."""
+    stops = {steps * (i + 1) // evaluations for i in range(evaluations)}
+    return np.diff([done, *sorted(stop for stop in stops if stop > done)]).tolist()
+
+
+def _advance(
+    step: Callable[[State, Batch], tuple[State, jax.Array]],
+    state: State,
+    stream: Iterator[Batch],
+    log: Log,
+) -> tuple[State, dict[str, float]]:
+    """Takes a step on each batch. Each is checked one step late, which keeps the devices busy."""
+    first = int(state.step)
+    measured: list[jax.Array] = []
+    for batch in stream:
+        state, latest = step(state, batch)
+        if measured:
+            _require_finite(measured[-1], first + len(measured))
+        measured.append(latest)
+        log.bar.update()
+    _require_finite(measured[-1], first + len(measured))
+    loss, norm = np.mean(jax.device_get(measured), axis=0).tolist()
+    return state, {"step": first + len(measured), "loss": loss, "gradient_norm": norm}
+
+
+def _require_finite(measured: jax.Array, step: int) -> None:
+    loss, norm = values = np.asarray(measured)
+    require(
+        np.isfinite(values).all(),
+        f"Training diverged at step {step} (loss {loss:.3g}, gradient norm {norm:.3g}) and was not "
+        "saved: start again with a lower learning_rate, or with clip_norm.",
+    )
+
+
+def _in_mode(model: nnx.Module, *, training: bool) -> nnx.Module:
+    modes = {"use_running_average": not training, "deterministic": not training}
+    return nnx.view(model, **modes, raise_if_not_found=False)
+
+
+@jax.jit
+def _copy(model: nnx.Module) -> nnx.Module:
+    """A copy that outlives the next step, which reuses the state's memory."""
+    return jax.tree.map(jnp.copy, model)

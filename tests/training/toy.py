@@ -1,0 +1,70 @@
+"""A tiny classifier with batch normalisation and dropout. As a script, it trains in a workdir."""
+
+import os
+import signal
+import sys
+
+import grain
+import jax
+import numpy as np
+import optax
+from flax import nnx
+
+from cardie_jax.training.loop import Problem, train
+from cardie_jax.training.settings import TrainSettings
+
+FEATURES = np.random.default_rng(0).standard_normal((40, 4), np.float32) + 3
+LABELS = (FEATURES[:, 0] > FEATURES[:, 1]).astype(np.int32)
+
+
+@jax.jit(static_argnums=0)
+def build(network="toy"):
+    rngs = nnx.Rngs(0)
+    return nnx.Sequential(
+        nnx.Linear(4, 8, use_bias=False, rngs=rngs),
+        nnx.BatchNorm(8, momentum=0.8, rngs=rngs),
+        nnx.Dropout(0.1, rngs=rngs),
+        nnx.Linear(8, 2, rngs=rngs),
+    )
+
+
+def loss(model, batch):
+    return optax.softmax_cross_entropy_with_integer_labels(model(batch["x"]), batch["y"])
+
+
+def validate(model):
+    return {"accuracy": np.mean(jax.jit(lambda m: m(FEATURES).argmax(-1))(model) == LABELS)}
+
+
+def problem(**changes):
+    rows = [{"x": x, "y": y} for x, y in zip(FEATURES, LABELS, strict=True)]
+    examples = grain.MapDataset.source(rows).shuffle(0).repeat()
+    parts = {"examples": examples, "epoch_size": 40, "loss": loss, "validate": validate}
+    return Problem(**parts | {"identity": {"data": "abc"}} | changes)
+
+
+def run(workdir, task=None, **changes):
+    settings = {"network": "toy", "epochs": 6, "batch_size": 8, "evaluations": 3} | changes
+    settings = TrainSettings(**{"learning_rate": 0.05, "schedule": "cosine"} | settings)
+    return train(build(), task or problem(), settings, workdir)
+
+
+def die_before_step_20_is_whole(event, args):
+    if event == "os.rename" and str(args[1]).endswith("checkpoints/20"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    workdir, *options = sys.argv[1:]
+    if options == ["die"]:
+        sys.addaudithook(die_before_step_20_is_whole)
+    elif options:
+        address = f"127.0.0.1:{options[0]}"
+        jax.distributed.initialize(
+            address,
+            num_processes=2,
+            process_id=int(options[1]),
+            coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+        )
+    run(workdir)
