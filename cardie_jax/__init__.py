@@ -1,1 +1,38 @@
-"""Audit, rebalance and stress-test image-enhancement data."""
+"""Audit, rebalance and stress-test image-enhancement data.
+
+Names load on first use, so importing the package is quick and changes no global state.
+"""
+
+import importlib
+from typing import Any
+
+_MODULES = {
+    "analysis.clustering": ["cluster"],
+    "analysis.profile": ["Profile"],
+    "analysis.resampling": ["repeats", "sampling_weights"],
+    "analysis.search": ["Search"],
+    "data.reading": ["read_image"],
+    "errors": ["UserError"],
+    "imaging.descriptors": ["describe"],
+    "imaging.features": ["FEATURES", "features"],
+    "imaging.hue": ["COLORS", "HueRule"],
+    "imaging.metrics": ["psnr", "ssim"],
+    "imaging.naka_rushton": ["fit_naka_rushton", "naka_rushton"],
+    "imaging.noise": ["add_noise", "noise_key"],
+    "imaging.color": ["luminance"],
+    "imaging.tone_mapping": ["reinhard", "reinhard_devlin"],
+    "imaging.variance": ["local_variance"],
+    "tasks.audit": ["audit"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import skimage.data
 
+from tests.files import save, scene
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
@@ -30,3 +32,30 @@ def photo():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def lit_set(tmp_path_factory):
+    """60 inputs under three lights: 32 bright yellow, 22 dark red and 6 dark blue.
+
+    `same` holds copies of them, `gamma` one fixed curve, and `neutral` the scenes in white light.
+    """
+    root, rng = tmp_path_factory.mktemp("lit"), np.random.default_rng(1)
+    lights = {
+        "sun": (32, (1, 0.95, 0.5)),
+        "ember": (22, (0.4, 0.1, 0.1)),
+        "moon": (6, (0.1, 0.1, 0.5)),
+    }
+    for light, (count, tint) in lights.items():
+        for number in range(count):
+            neutral = scene(rng)
+            lit = (neutral * tint).astype(np.uint8)
+            gamma = np.rint(255 * (lit / 255) ** 0.5).astype(np.uint8)
+            for folder, pixels in {
+                "inputs": lit,
+                "same": lit,
+                "gamma": gamma,
+                "neutral": neutral,
+            }.items():
+                save(root / folder / f"{light}{number}.png", pixels)
+    return root

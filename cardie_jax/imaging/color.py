@@ -3,7 +3,7 @@
 Images are channels-last sRGB with any leading batch axes: uint8, uint16, or float in [0, 1].
 """
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Shaped, UInt16
 from cardie_jax.errors import require
 
 AnyArray: TypeAlias = jax.Array | np.ndarray
+ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array)
 Images: TypeAlias = Shaped[AnyArray, "*batch h w 3"]
 Mask: TypeAlias = Shaped[AnyArray, "*#batch h w"]
 """True on real pixels and False on padding, which then stays out of an image's statistics."""
@@ -69,3 +70,9 @@ def luminance(
 def srgb_to_linear(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Undoes the sRGB transfer curve (IEC 61966-2-1)."""
     return jnp.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
+
+
+def linear_to_srgb(light: ArrayT) -> ArrayT:
+    """Applies the sRGB transfer curve, on the host or the device, wherever `light` is."""
+    curve = 1.055 * light ** (1 / 2.4) - 0.055
+    return light.__array_namespace__().where(light <= 0.0031308, 12.92 * light, curve)

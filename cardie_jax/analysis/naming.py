@@ -1,0 +1,48 @@
+"""Readable, unique cluster names, as in CARDIE's Table 2."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int, Shaped
+
+from cardie_jax.imaging.hue import COLORS
+
+OTHER = "other"
+"""The group of the images in no cluster."""
+
+LUMINOSITIES = ("dark", "average", "bright")
+_SHORT = {"dark": "Da", "average": "Av", "bright": "Br"} | {c: c[0].upper() for c in COLORS}
+
+
+def typical_descriptors(flags: pd.DataFrame, groups: np.ndarray) -> dict[object, list[str]]:
+    """The columns that most rows of each group have."""
+    shares = flags.groupby(groups).mean()
+    return {
+        group: [name for name in flags if shares.at[group, name] > 0.5] for group in shares.index
+    }
+
+
+def name_clusters(table: pd.DataFrame, labels: Int[np.ndarray, " n"]) -> Shaped[np.ndarray, " n"]:
+    """Each row's cluster, named after what most of its rows have: `DaRB` is dark, red and blue.
+
+    Clusters of a real-valued table are numbered from the largest.
+    """
+    boolean = (table.dtypes == "bool").all()
+    typical = typical_descriptors(table, labels) if boolean else {}
+    names, taken = [], Counter([OTHER])
+    for label in range(labels.max() + 1):
+        name = _join(typical[label]) if boolean else f"cluster{label + 1}"
+        taken[name] += 1
+        names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
+    return np.array([*names, OTHER], object)[labels]
+
+
+def _join(descriptors: list[str]) -> str:
+    if not descriptors:
+        return "mixed"
+    if _SHORT.keys() >= set(descriptors):
+        return "".join(short for word, short in _SHORT.items() if word in descriptors)
+    words = [re.sub(r"^\W+|#|.*=(?=[^\W\d])", "", word) or "flag" for word in descriptors]
+    return "+".join(words[:6])

@@ -1,0 +1,72 @@
+"""Finds the images below a folder."""
+
+import os
+from collections import deque
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from cardie_jax.data.decoders import IMAGE_SUFFIXES
+from cardie_jax.errors import require
+
+RUN_RECORD = "cardie_run.json"
+"""The file that marks a workdir. The image folders that runs write beside it are not inputs."""
+_RUN_FOLDERS = {"images", "demo"}
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+class Skipped(NamedTuple):
+    """A file that was left out, and why."""
+
+    image: str
+    reason: str
+
+
+def list_images(
+    root: str | Path, exclude: Collection[Path] = ()
+) -> tuple[list[str], list[Skipped]]:
+    """The sorted paths below `root` of its images, and of what could not be listed.
+
+    Links are followed, but each folder is visited once, under its real name if it has one here.
+    Hidden files, system folders and the folders in `exclude` are ignored.
+    """
+    root = Path(root)
+    require(root.is_dir(), f"{root} is not a folder: give the folder that holds the images.")
+    seen = {*root.resolve().parents, *(path.resolve() for path in exclude)} - {root.resolve()}
+    names: list[str] = []
+    skipped: list[Skipped] = []
+    folders = deque([""])
+    while folders:
+        folder = folders.popleft()
+        if (real := (root / folder).resolve()) in seen:
+            continue
+        seen.add(real)
+        try:
+            entries = _visible_entries(real)
+        except OSError as error:
+            skipped.append(Skipped(folder, f"the folder cannot be opened ({error.strerror})"))
+            continue
+        for entry in entries:
+            name = folder + entry.name
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+                (folders.append if entry.is_symlink() else folders.appendleft)(name + "/")
+            elif split_suffix(name)[1]:
+                if (printable := name.encode(errors="backslashreplace").decode()) == name:
+                    names.append(name)
+                else:
+                    skipped.append(Skipped(printable, "the name is not valid UTF-8: rename it"))
+    require(names, f"There are no images in {root}: give a folder of JPEG, PNG, TIFF or raw files.")
+    return sorted(names), skipped
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """Splits off an image format's extension, if `name` ends with one."""
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, dot + suffix) if (dot + suffix).lower() in IMAGE_SUFFIXES else (name, "")
+
+
+def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as scan:
+        entries = {entry.name: entry for entry in scan}
+    ignored = _SYSTEM_FOLDERS | (_RUN_FOLDERS if RUN_RECORD in entries else set())
+    return [entries[n] for n in sorted(entries) if not n.startswith(".") and n not in ignored]

@@ -1,0 +1,94 @@
+"""The product's one image reader: a file in, upright sRGB pixels out."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Shaped
+
+from cardie_jax.data.decoders import UnreadableImage, decode
+from cardie_jax.data.registration import register_pair
+from cardie_jax.data.srgb import to_srgb
+from cardie_jax.imaging.sampling import pick_sample
+
+
+class Photo(NamedTuple):
+    """An image as the product sees it."""
+
+    pixels: Shaped[np.ndarray, "h w 3"]
+    """Upright sRGB at the file's depth: uint8, uint16, or float32 in [0, 1]."""
+    size: tuple[int, ...]
+    """The height and width of the whole upright image."""
+    out_of_range: bool
+    """Whether a float file held values outside [0, 1], which were clipped."""
+
+
+def read_photo(path: str | Path, *, linear: bool = False, sample: bool = False) -> Photo:
+    """Reads any supported file.
+
+    Args:
+        path: The file.
+        linear: Whether untagged 16-bit and float files hold linear light.
+        sample: Keeps only the pixels of `pick_sample`, which spares converting the rest.
+
+    Raises:
+        UnreadableImage: With the reason, if the file is damaged, too large or not supported.
+    """
+    path = Path(path)
+    try:
+        stored = decode(path.read_bytes(), path.suffix)
+    except OSError as error:
+        raise UnreadableImage(f"the file cannot be opened ({error.strerror})") from error
+    pixels, out_of_range = _in_range(_upright(stored.pixels, stored.orientation))
+    size = pixels.shape[:2]
+    if sample:
+        pixels = pick_sample(pixels)
+    pixels = to_srgb(pixels, stored.icc, linear=linear and not stored.developed)
+    return Photo(np.ascontiguousarray(pixels), size, out_of_range)
+
+
+def read_image(path: str | Path, *, linear: bool = False) -> Shaped[np.ndarray, "h w 3"]:
+    """Reads a file as upright sRGB at its own depth: uint8, uint16, or float32 in [0, 1]."""
+    return read_photo(path, linear=linear).pixels
+
+
+def read_pair(
+    image: Path, target: Path, *, linear: bool = False, register: bool = False
+) -> tuple[Photo, Photo]:
+    """Reads an input and its target, of equal size.
+
+    `register` finds the shift between the two and crops both to what they share.
+    """
+    before = read_photo(image, linear=linear)
+    try:
+        after = read_photo(target, linear=linear)
+    except UnreadableImage as error:
+        raise UnreadableImage(f"its partner {target.name} cannot be used: {error}") from error
+    if register:
+        first, second = register_pair(before.pixels, after.pixels)
+        return before._replace(pixels=first), after._replace(pixels=second)
+    if before.pixels.shape != after.pixels.shape:
+        sizes = " and ".join(f"{p.pixels.shape[1]}×{p.pixels.shape[0]}" for p in (before, after))
+        raise UnreadableImage(
+            f"the pair's sizes differ, {sizes}: register=True aligns and crops a pair "
+            "that differs by a border"
+        )
+    return before, after
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Applies an EXIF orientation, as a view."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+
+
+def _in_range(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
+    if pixels.dtype.kind != "f":
+        return pixels, False
+    pixels = pixels.astype(np.float32, copy=False)
+    if pixels.min() >= 0 and pixels.max() <= 1:  # False with a NaN, too.
+        return pixels, False
+    return np.nan_to_num(pixels).clip(0, 1), True

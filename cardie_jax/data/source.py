@@ -1,0 +1,117 @@
+"""A user's folder of images, or of pairs, and the settings for reading it."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from cardie_jax.data.listing import Skipped, list_images
+from cardie_jax.data.pairing import pair_names
+from cardie_jax.data.parallel import map_images, refuse_skipped
+from cardie_jax.data.reading import Photo, read_pair, read_photo
+from cardie_jax.errors import require
+
+R = TypeVar("R")
+
+
+def path_field() -> Any:
+    """A setting that names a file or folder: stored resolved, and never written to."""
+    return dataclasses.field(default="", metadata={"path": True})
+
+
+@dataclasses.dataclass(kw_only=True)
+class ReadSettings:
+    """Where the images are, and how to read them."""
+
+    inputs: str = path_field()
+    """The folder of images; subfolders count."""
+    linear: bool = False
+    """Untagged 16-bit and float files hold linear light, not sRGB-encoded values."""
+    strict: bool = False
+    """Stop at a file that cannot be used, instead of listing it in skipped.csv."""
+    threads: int = dataclasses.field(default=0, metadata={"affects_results": False})
+    """Threads that decode; 0 means one per core, up to 16."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class PairSettings(ReadSettings):
+    """Where the inputs and their targets are, and how to pair them."""
+
+    targets: str = path_field()
+    """The folder of targets, paired with inputs by their path without the extension."""
+    pair: str = ""
+    """The text by which an input's and a target's names differ, such as _real:_mean."""
+    register: bool = False
+    """Align each pair by a whole-pixel shift, and crop it to the overlap."""
+
+
+class Source:
+    """The images that `settings` point to.
+
+    Attributes:
+        names: The sorted paths below `inputs` of the images to read.
+        targets: The path below `targets` of each one's target; empty without targets.
+        skipped: The files left out so far.
+    """
+
+    def __init__(self, settings: ReadSettings) -> None:
+        require(settings.inputs, "No images were given: set inputs to their folder.")
+        require(settings.threads >= 0, "threads cannot be negative: use 0 for one per core.")
+        self.settings = PairSettings(**_pair_fields(settings))
+        self.inputs = Path(settings.inputs).expanduser()
+        self.targets: dict[str, str] = {}
+        self._target_folder = Path(self.settings.targets).expanduser()
+        if self.settings.targets:
+            self._pair()
+        else:
+            self.names, self.skipped = list_images(self.inputs)
+        refuse_skipped(self.skipped, settings.strict)
+
+    def _pair(self) -> None:
+        names, self.skipped = list_images(self.inputs, exclude=[self._target_folder])
+        partners, unlisted = list_images(self._target_folder, exclude=[self.inputs])
+        one_folder = self.inputs.samefile(self._target_folder)
+        self.targets, unpaired = pair_names(
+            names, partners, self.settings.pair, one_folder=one_folder
+        )
+        self.names = sorted(self.targets)
+        self.skipped += unlisted + unpaired
+
+    def skipped_table(self) -> pd.DataFrame:
+        """The rows of skipped.csv."""
+        return pd.DataFrame(sorted(self.skipped), columns=Skipped._fields)
+
+    def target_path(self, name: str) -> Path:
+        """The file of the input's target."""
+        return self._target_folder / self.targets[name]
+
+    def read(self, name: str, *, sample: bool = False) -> Photo:
+        """One input, whole or as the pixels of `pick_sample`."""
+        return read_photo(self.inputs / name, linear=self.settings.linear, sample=sample)
+
+    def read_pair(self, name: str) -> tuple[Photo, Photo]:
+        """One input and its target, of equal size."""
+        linear, register = self.settings.linear, self.settings.register
+        return read_pair(
+            self.inputs / name, self.target_path(name), linear=linear, register=register
+        )
+
+    def map(
+        self,
+        function: Callable[[str], R],
+        label: str,
+        names: Sequence[str] | None = None,
+        ahead: int = 2,
+    ) -> Iterator[tuple[str, R]]:
+        """Calls `function` on each name in threads, noting the unreadable ones in `skipped`."""
+        strict, threads = self.settings.strict, self.settings.threads
+        names = self.names if names is None else names
+        return map_images(
+            function, names, self.skipped, label=label, strict=strict, threads=threads, ahead=ahead
+        )
+
+
+def _pair_fields(settings: ReadSettings) -> dict:
+    return {name: value for name, value in vars(settings).items() if name in vars(PairSettings())}

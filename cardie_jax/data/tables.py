@@ -1,0 +1,173 @@
+"""The product's one table reader: CSV files as people and spreadsheets save them."""
+
+import csv
+import dataclasses
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cardie_jax.data.listing import split_suffix
+from cardie_jax.errors import UserError, require
+
+MAX_BYTES = 2**30
+_NAME_COLUMN = re.compile(r"(image|img|file|photo|input)?_?(name|path|file|filename)?s?")
+_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_BLANK = ("", "nan", "na", "n/a", "#n/a", "null")
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A table of text, with snake_case column names and line numbers as its index."""
+
+    path: Path
+    cells: pd.DataFrame
+    decimal_comma: bool
+
+    def find(self, *names: str) -> str | None:
+        """The first of `names` that is a column."""
+        return next((key for name in names if (key := column_key(name)) in self.cells), None)
+
+    def column(self, *names: str) -> str:
+        """Like `find`, but the column must exist."""
+        if (found := self.find(*names)) is None:
+            present = ", ".join(self.cells.columns[:12])
+            raise UserError(f"{self.path} has no column {names[0]!r}; it has {present}.")
+        return found
+
+    @property
+    def name_column(self) -> str | None:
+        """The column of image names: by its title, or by holding file names."""
+        titled = [c for c in self.cells if c and _NAME_COLUMN.fullmatch(c)]
+        files = [c for c in self.cells if split_suffix(self.cells[c].iloc[0])[1]]
+        return next(iter([c for c in titled if c in files] + files + titled), None)
+
+    def names(self) -> pd.Series:
+        """The image of each row, without the "./" that guards a name in a spreadsheet."""
+        column = self.name_column or self.column("image")
+        self.refuse(column, self.cells[column] == "", "is not an image's name")
+        return self.cells[column].str.removeprefix("./")
+
+    def as_numbers(self, column: str) -> tuple[pd.Series, pd.Series]:
+        """A column's values, NaN for a blank, and which cells are text instead. TRUE is 1."""
+        codes, distinct = self.cells[column].factorize()
+        text = pd.Series(distinct).str.lower().replace(_TRUTH)
+        if self.decimal_comma:
+            text = text.str.replace(",", ".")
+        values = pd.to_numeric(text, errors="coerce").astype(float)
+        wrong = values.isna() & ~text.isin(_BLANK)
+        index = self.cells.index
+        return values.take(codes).set_axis(index), wrong.take(codes).set_axis(index)
+
+    def numbers(self, column: str) -> pd.Series:
+        """A column that must hold numbers or blanks."""
+        values, wrong = self.as_numbers(column)
+        self.refuse(column, wrong, "is not a number")
+        return values
+
+    def categories(self, column: str) -> pd.Series:
+        """A column of labels, missing for a blank. Letter case and 1 or 1.0 make no difference."""
+        values, is_text = self.as_numbers(column)
+        numbers = values.map("{:.15g}".format, na_action="ignore").astype("str")
+        text = self.cells[column].where(is_text, numbers)
+        return text.groupby(text.str.casefold()).transform("min")
+
+    def refuse(self, column: str, wrong: pd.Series | np.ndarray, problem: str) -> None:
+        """Raises for the first cell of `column` that is `wrong`."""
+        for line, value in self.cells[column][wrong][:1].items():
+            raise UserError(
+                f"{self.path}, line {line}: {value[:60]!r} under {column!r} {problem}; "
+                "correct it or remove the row."
+            )
+
+
+def column_key(title: str) -> str:
+    """A column's title in snake_case."""
+    return re.sub(r"[\s_-]+", "_", title.strip().lower())
+
+
+def read_table(path: str | Path) -> Table:
+    """Reads a UTF-8 table with commas, semicolons, tabs or bars, below any title lines."""
+    path = Path(path).expanduser()
+    try:
+        require(path.stat().st_size <= MAX_BYTES, f"{path} is above the limit of 1 GiB: split it.")
+        text = path.read_text(encoding="utf-8-sig")
+        head = list(itertools.islice(io.StringIO(text[: 2**22]), 200))
+        delimiter = max(",;\t|", key=lambda candidate: _regularity(head, candidate))
+        line, titles = _header(head, delimiter, path)
+        cells = _body(text, delimiter, line, len(titles))
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; give a CSV file.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text: save it as CSV UTF-8.") from error
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise UserError(f"{path} is not a regular table: {str(error).strip()}.") from error
+    return Table(path, _titled(cells, titles, path), decimal_comma=delimiter != ",")
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    return [(line, row) for line, row in rows if any(row)]
+
+
+def _regularity(lines: list[str], delimiter: str) -> tuple[int, bool]:
+    """How many rows `delimiter` splits into the same number of cells. A comma loses ties."""
+    widths = Counter(len(row) for _, row in _rows(lines, delimiter))
+    width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+    return (count, delimiter != ",") if width > 1 else (0, delimiter == ",")
+
+
+def _header(lines: list[str], delimiter: str, path: Path) -> tuple[int, list[str]]:
+    """The first row that has a title for every column in use, but perhaps an index's."""
+    rows = _rows(lines, delimiter)
+    require(len(rows) > 1, f"{path} needs a row of column titles, and rows below it.")
+    filled = Counter(i for _, row in rows for i, cell in enumerate(row) if cell)
+    used = sorted(i for i, count in filled.items() if 2 * count > len(rows))
+    needed = used[1:] or used
+    line, titles = next(
+        (row for row in rows if all(i < len(row[1]) and row[1][i] for i in needed)), rows[0]
+    )
+    numbers = [title for title in titles if re.fullmatch(r"-?[\d.,]+(e.\d+)?", title)]
+    numbered = numbers in ([str(i + first) for i in range(len(numbers))] for first in (0, 1))
+    require(
+        (numbered or 2 * len(numbers) < len(used)) and not any(split_suffix(t)[1] for t in titles),
+        f"{path}, line {line}: this row holds data, so add a row of column titles above it.",
+    )
+    return line, titles + [""] * (max(len(row) for _, row in rows) - len(titles))
+
+
+def _body(text: str, delimiter: str, header_line: int, width: int) -> pd.DataFrame:
+    cells = pd.read_csv(
+        io.BytesIO(text.encode()),
+        sep=delimiter,
+        names=range(width),
+        skiprows=header_line,
+        dtype=str,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    cells = cells.set_axis(range(header_line + 1, header_line + 1 + len(cells)))
+    cells = cells.apply(lambda column: column.str.strip())
+    return cells[(cells != "").any(axis=1)]
+
+
+def _titled(cells: pd.DataFrame, titles: list[str], path: Path) -> pd.DataFrame:
+    """Names the columns, and drops the empty ones that have no title."""
+    require(len(cells), f"{path} has no rows below its column titles.")
+    kept = [i for i, title in enumerate(titles) if title or (cells[i] != "").any()]
+    for i in kept[1:]:
+        if not titles[i]:
+            line = (cells[i] != "").idxmax()
+            raise UserError(f"{path}, line {line}: column {i + 1} has no title; name or remove it.")
+    keys = [column_key(titles[i]) for i in kept]
+    repeated, count = Counter(keys).most_common(1)[0]
+    require(count == 1, f"{path} has {count} columns called {repeated!r}: rename or remove one.")
+    cells = cells[kept].set_axis(keys, axis=1)
+    return cells[cells.ne([titles[i] for i in kept]).any(axis=1)]  # Joined files repeat the titles.

@@ -1,0 +1,59 @@
+"""Richer descriptors than Algorithm 1's: exposure, contrast, clipping, colour cast and noise."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt16
+
+from cardie_jax.imaging.color import Images, check_images, to_uint16
+from cardie_jax.imaging.descriptors import luminance_levels, order_statistics
+from cardie_jax.imaging.sampling import GRID, pick_sample
+
+_PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
+
+FEATURES = {
+    **{f"luminance_p{p}": f"percentile {p} of luminance" for p in _PERCENTILES},
+    "mean_luminance": "mean luminance",
+    "contrast": "standard deviation of luminance",
+    "black_share": "share of pixels with every channel at 1 of 255 or less",
+    "white_share": "share of pixels with a channel at 254 of 255 or more",
+    "red_cast": "mean red over mean green, in stops",
+    "blue_cast": "mean blue over mean green, in stops",
+    "noise": "standard deviation of the noise",
+}
+"""The name and meaning of each feature, in order. Luminance and noise are on [0, 1]."""
+
+
+def features(images: Images) -> Float[Array, "*batch features"]:
+    """Measures `FEATURES` on the same 128×128 pixels as `describe`."""
+    check_images(images)
+    return sample_features(pick_sample(images))
+
+
+@jax.jit
+def sample_features(samples: Images) -> Float[Array, "*batch features"]:
+    """`features` of the pixels that `pick_sample` chose."""
+    samples = to_uint16(samples)
+    pixels = samples[..., :GRID, :GRID, :].reshape(*samples.shape[:-3], GRID * GRID, 3)
+    red, green, blue = (pixels[..., channel] for channel in range(3))
+    levels = luminance_levels(pixels)
+    percentiles = order_statistics(levels, tuple(GRID**2 * p // 100 for p in _PERCENTILES))
+    top = jnp.maximum(jnp.maximum(red, green), blue)
+    mean = _mean(levels)
+    spread = jnp.sqrt(jnp.square(levels - mean[..., None]).mean(axis=-1))
+    clipped = [_mean(top <= 257), _mean(top >= 254 * 257)]
+    casts = [jnp.log2((_mean(channel) + 64) / (_mean(green) + 64)) for channel in (red, blue)]
+    rest = [mean / 65535, spread / 65535, *clipped, *casts, _noise(samples)]
+    return jnp.concatenate([percentiles / 65535, jnp.stack(rest, axis=-1)], axis=-1)
+
+
+def _mean(values: Array) -> Float[Array, "*batch"]:
+    return values.sum(axis=-1, dtype=jnp.uint32) / values.shape[-1]
+
+
+def _noise(samples: UInt16[Array, "*batch 160 160 3"]) -> Float[Array, "*batch"]:
+    """Donoho's estimate: the median size of the finest diagonal Haar coefficients, over 0.6745."""
+    values = samples.astype(jnp.int32)
+    down = values[..., :GRID:4, :, :] - values[..., GRID:, :, :]
+    diagonal = jnp.abs(down[..., :GRID:4, :] - down[..., GRID:, :]) // 2
+    sizes = diagonal.reshape(*samples.shape[:-3], -1).astype(jnp.uint16)
+    return order_statistics(sizes, (sizes.shape[-1] // 2,))[..., 0] / (0.6745 * 65535)

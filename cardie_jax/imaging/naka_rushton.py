@@ -1,0 +1,130 @@
+"""Batched least-squares fits of the Naka–Rushton curve (CARDIE's Eq. 4)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, Shaped
+
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import AnyArray, ArrayT, to_float
+from cardie_jax.imaging.gauss_newton import Quadratic, damped_gauss_newton, solve
+
+REASONS = (
+    "",
+    "the input is flat or black",
+    "the target is flat or black",
+    "the target does not rise with the input",
+    "the pixels do not determine the curve",
+)
+_STEPS = 15
+_GAMMA_RANGE = (0.01, 50.0)
+_MU_RANGE = (1e-6, 1e3)
+_FLAT = 1e-5
+
+
+class Fit(NamedTuple):
+    """Eq. 4's parameters for each pair; all NaN where `status` is not 0."""
+
+    gamma: Float[Array, "*batch"]
+    mu: Float[Array, "*batch"]
+    error: Float[Array, "*batch"]
+    """The mean squared error of the curve, on [0, 1]."""
+    status: Int[Array, "*batch"]
+
+    @property
+    def reason(self) -> Shaped[np.ndarray, "*batch"]:
+        """Why each fit is empty, in words; "" for a good one."""
+        return np.array(REASONS)[np.asarray(self.status)]
+
+
+def naka_rushton(
+    light: Float[AnyArray, "..."], gamma: Float[AnyArray, "..."], mu: Float[AnyArray, "..."]
+) -> Float[Array, "..."]:
+    """Eq. 4, L^γ / (L^γ + μ^γ), which is sigmoid(γ (ln L − ln μ))."""
+    return jax.nn.sigmoid(gamma * (jnp.log(light) - jnp.log(mu)))
+
+
+def plausible(gamma: ArrayT, mu: ArrayT) -> ArrayT:
+    """Whether the parameters are a tone curve's rather than those of a fit that ran away."""
+    steepness = (gamma >= _GAMMA_RANGE[0]) & (gamma <= _GAMMA_RANGE[1])
+    return steepness & (mu >= _MU_RANGE[0]) & (mu <= _MU_RANGE[1])
+
+
+def fit_naka_rushton(
+    before: Shaped[AnyArray, "*batch p"], after: Shaped[AnyArray, "*batch p"]
+) -> Fit:
+    """Fits Eq. 4 to the luminances of the same `p` pixels before and after an operator.
+
+    Example:
+        >>> before = np.linspace(0, 1, 100)
+        >>> fit = fit_naka_rushton(before, before**2 / (before**2 + 0.3**2))
+        >>> round(float(fit.gamma), 3), round(float(fit.mu), 3)
+        (2.0, 0.3)
+    """
+    require(
+        before.shape == after.shape and before.ndim and before.shape[-1],
+        f"Luminances must have the same shape (..., pixels), not {before.shape} and {after.shape}.",
+    )
+    return _fit_all(before, after)
+
+
+@jax.jit
+def _fit_all(before: Array, after: Array) -> Fit:
+    fit = jnp.vectorize(_fit, signature="(p),(p)->(),(),(),()")
+    return Fit(*fit(to_float(before), to_float(after)))
+
+
+def _fit(before: Float[Array, " p"], after: Float[Array, " p"]) -> Fit:
+    # The curve is fitted as sigmoid(γ·x + offset), with x centred: nearly a linear problem.
+    lit = before > 0
+    logs = jnp.log(jnp.where(lit, before, 1))
+    centre = logs.sum() / jnp.maximum(lit.sum(), 1)
+    x = logs - centre
+
+    def approximate(params: Float[Array, "2"]) -> Quadratic:
+        curve = jnp.where(lit, jax.nn.sigmoid(params[0] * x + params[1]), 0)
+        return _quadratic(x, curve * (1 - curve), curve - after)
+
+    optimizer = damped_gauss_newton()
+
+    def step(_: int, carry: tuple) -> tuple:
+        params, state = carry
+        local = approximate(params)
+        updates, state = optimizer.update(local.gradient, state, params, quadratic=local)
+        return optax.apply_updates(params, updates), state
+
+    start = _logit_regression(x, after, lit)
+    _, state = jax.lax.fori_loop(0, _STEPS, step, (start, optimizer.init(start)))
+    gamma, mu = state.best[0], jnp.exp(centre - state.best[1] / state.best[0])
+    status = _status(before, after, gamma, mu)
+    error = state.quadratic.value / len(before)
+    return Fit(*(jnp.where(status == 0, value, jnp.nan) for value in (gamma, mu, error)), status)
+
+
+def _quadratic(x: Array, slope: Array, residual: Array) -> Quadratic:
+    """The sum of squared residuals near a point where their Jacobian is slope · (x, 1)."""
+    weight, pull = slope * slope, slope * residual
+    terms = (residual * residual, pull * x, pull, weight * x * x, weight * x, weight)
+    value, gx, g1, hxx, hx1, h11 = (term.sum() for term in terms)
+    return Quadratic(value, jnp.array([gx, g1]), jnp.array([[hxx, hx1], [hx1, h11]]))
+
+
+def _logit_regression(x: Array, after: Array, lit: Array) -> Float[Array, "2"]:
+    """A straight line through the targets' logits: exact without noise, and close with it."""
+    y = jnp.clip(after, 1e-6, 1 - 1e-6)
+    slope = jnp.where(lit, y * (1 - y), 0)
+    return solve(_quadratic(x, slope, -slope * jnp.log(y / (1 - y))), damping=1e-6)
+
+
+def _status(before: Array, after: Array, gamma: Array, mu: Array) -> Int[Array, ""]:
+    darkest = jnp.where(before > 0, before, jnp.inf).min()
+    faults = [
+        before.max() - darkest < _FLAT,
+        jnp.ptp(after) < _FLAT,
+        gamma < _GAMMA_RANGE[0],
+        ~plausible(gamma, mu),
+    ]
+    return jnp.select(faults, list(range(1, len(REASONS))), 0)

@@ -1,0 +1,59 @@
+"""Fixed shapes from images of any size, so that compiled functions are reused."""
+
+import functools
+
+import numpy as np
+from jaxtyping import Int
+
+from cardie_jax.imaging.color import ArrayT
+
+GRID = 128
+"""Descriptors see this many pixels along each side of an image."""
+
+
+def pick_grid(images: ArrayT, size: int = GRID) -> ArrayT:
+    """A regular `size`×`size` choice of pixels from images of shape (..., h, w, channels).
+
+    Picking keeps an image's histogram, which averaging would narrow.
+    """
+    height, width = images.shape[-3:-1]
+    if (height, width) == (size, size):
+        return images
+    rows = images[..., centres(height, size), :, :]
+    return rows.take(centres(width, size), axis=-2)
+
+
+def pick_sample(images: ArrayT) -> ArrayT:
+    """`pick_grid`, followed by the next row and column after every fourth one.
+
+    The neighbours, which noise is measured on, make the result 160×160.
+    """
+    height, width = images.shape[-3:-1]
+    return images[..., _with_neighbours(height), :, :].take(_with_neighbours(width), axis=-2)
+
+
+@functools.lru_cache(maxsize=256)
+def _with_neighbours(length: int) -> Int[np.ndarray, " 160"]:
+    grid = centres(length, GRID)
+    return np.append(grid, np.minimum(grid[::4] + 1, length - 1))
+
+
+@functools.lru_cache(maxsize=256)
+def centres(length: int, count: int) -> Int[np.ndarray, " count"]:
+    """The middle index of each of `count` equal parts of `length`."""
+    return (2 * np.arange(count) + 1) * length // (2 * count)
+
+
+def bucket(length: int, smallest: int = 256) -> int:
+    """Rounds up to a power of two, or to one and a half times one."""
+    power = max(1 << (length - 1).bit_length(), smallest)
+    return power * 3 // 4 if power > smallest and length <= power * 3 // 4 else power
+
+
+def pad_to(values: np.ndarray, *lengths: int) -> np.ndarray:
+    """Appends zeros to the leading axes until they have `lengths`."""
+    if values.shape[: len(lengths)] == lengths:
+        return values
+    padded = np.zeros(lengths + values.shape[len(lengths) :], values.dtype)
+    padded[tuple(slice(length) for length in values.shape)] = values
+    return padded

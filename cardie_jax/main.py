@@ -1,0 +1,96 @@
+"""The command line: `cardie --config=audit --config.inputs=photos/ --workdir=out`."""
+
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+
+from absl import flags
+
+from cardie_jax.errors import UserError, require
+from cardie_jax.tasks.presets import config_path, load_config, presets
+from cardie_jax.tasks.settings import check_name, settings_of
+from cardie_jax.tasks.task import Task
+
+_USAGE = """\
+usage: cardie --config=PRESET_OR_FILE [--config.SETTING=VALUE ...] [--workdir=DIR] [--overwrite]
+
+  --workdir    where the results go (default: runs/PRESET)
+  --overwrite  start afresh, replacing the results of an earlier run there
+"""
+_HELP = {"-h", "--help", "--helpshort", "--helpfull"}
+
+
+def main(args: list[str]) -> int:
+    """Runs a command line, and returns its exit status."""
+    try:
+        print("\n".join(_dispatch(args)))
+    except (UserError, flags.Error, OSError) as error:
+        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def run() -> None:
+    """The installed script, which owns the process and so may set it up."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cardie_jax"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "xla"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("VIPS_CONCURRENCY", "1")  # Images are read in parallel instead.
+    logging.getLogger("pyvips").setLevel(logging.ERROR)
+    sys.exit(main(sys.argv[1:]))
+
+
+def _dispatch(args: list[str]) -> list[str]:
+    name, rest = _split_config(args)
+    if name is None:
+        require(
+            _HELP.issuperset(rest), "Choose what to do with --config=PRESET; --help lists them."
+        )
+        return [_USAGE, "presets:", *(f"  {key:20}{line}" for key, line in presets().items())]
+    if _HELP.intersection(rest):
+        return [_USAGE, "settings:", *_describe(load_config(name))]
+    values = _parse(name, rest)
+
+    from cardie_jax.tasks.workdir import Workdir
+
+    root = values.workdir or Path("runs", Path(name).stem)
+    return values.config.run(Workdir(root, values.config, overwrite=values.overwrite))
+
+
+def _split_config(args: list[str]) -> tuple[str | None, list[str]]:
+    """Takes --config out of the arguments, wherever it stands."""
+    for i, arg in enumerate(args):
+        if arg.startswith("--config="):
+            return arg.partition("=")[2], args[:i] + args[i + 1 :]
+        if arg == "--config" and i + 1 < len(args):
+            return args[i + 1], args[:i] + args[i + 2 :]
+    return None, args
+
+
+def _parse(name: str, args: list[str]) -> flags.FlagValues:
+    from ml_collections import config_flags
+
+    config = load_config(name)
+    for arg in args:
+        if override := re.match(r"--?(?:no)?config\.([^=]*)", arg):
+            check_name(config, override[1])
+    values, argv = flags.FlagValues(), ["cardie", f"--config={config_path(name)}", *args]
+    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    flags.DEFINE_string("workdir", None, "Where the results go.", flag_values=values)
+    flags.DEFINE_bool("overwrite", False, "Replace an earlier run.", flag_values=values)
+    for stray in values(argv)[1:]:
+        raise UserError(f"{stray!r} belongs to no flag: write --config.inputs=FOLDER, and so on.")
+    return values
+
+
+def _describe(config: Task) -> list[str]:
+    return [f"  {s.name}={s.value}\n      {s.help}" for s in settings_of(config)]
+
+
+if __name__ == "__main__":
+    run()

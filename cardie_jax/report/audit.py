@@ -1,0 +1,103 @@
+"""The audit's report."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from cardie_jax.analysis.naming import OTHER
+from cardie_jax.analysis.profile import Cluster
+from cardie_jax.analysis.result import AuditResult
+from cardie_jax.data.scan import Sample
+from cardie_jax.imaging.sampling import centres
+from cardie_jax.report.audit_findings import audit_findings
+from cardie_jax.report.audit_plots import descriptor_plot, search_plot
+from cardie_jax.report.drawing import brighten, picture
+from cardie_jax.report.page import Block, Cell, Gallery, Page, Section, Table, Text
+from cardie_jax.report.relevance import grouping_blocks, operator_blocks
+from cardie_jax.report.wording import count, listing, number, skipped_section
+
+Fetch = Callable[[Iterable[str]], list[Sample]]
+
+_PER_GALLERY = 7
+_DIM = 0.2
+"""The median luminance under which a gallery gets a brightened row."""
+
+
+def audit_page(result: AuditResult, fetch: Fetch | None) -> Page:
+    """The report; `fetch` gives the samples of images by name, if there are images."""
+    shown: dict[str, dict[str, Sample]] = {}
+    if fetch:
+        members = dict(list(result.images.groupby("cluster")))
+        for cluster in result.clusters:
+            names = _spread(members[cluster.name])
+            shown[cluster.name] = dict(zip(names, fetch(names), strict=True))
+    samples = {name: sample for gallery in shown.values() for name, sample in gallery.items()}
+    sections = [
+        Section("Clusters", [_cluster_table(result)]),
+        Section("Galleries", _galleries(result, shown)),
+        Section("What the operator does", operator_blocks(result, samples)),
+        Section("Other groupings", grouping_blocks(result)),
+        Section("Luminance and hue", descriptor_plot(result, samples)),
+        Section("The search", search_plot(result.clustering)),
+        skipped_section(result.skipped),
+    ]
+    noun = "pair" if "target" in result.images else "image"
+    return Page(f"Audit of {count(len(result.images), noun)}", audit_findings(result), sections)
+
+
+def _spread(members: pd.DataFrame) -> list[str]:
+    """A few images that span a cluster, from darkest to brightest."""
+    ordered = members.sort_values("median_luminance", kind="stable")["image"]
+    return ordered.iloc[centres(len(ordered), min(len(ordered), _PER_GALLERY))].tolist()
+
+
+def _meaning(cluster: Cluster) -> str:
+    return "in no cluster" if cluster.name == OTHER else listing(cluster.descriptors) or "–"
+
+
+def _cluster_table(result: AuditResult) -> Table:
+    grouped = result.images.groupby("cluster")
+    columns = {"Repeats": grouped["repeats"].first().map(str)}
+    if "median_luminance" in result.images:
+        columns["Luminance, of 255"] = (255 * grouped["median_luminance"].median()).map(
+            "{:.0f}".format
+        )
+    clusters = result.clusters
+    if (shift := result.shift) is not None:
+        columns["Original share"] = shift["original"].map("{:.1%}".format)
+        absent = shift.index[shift["share"] == 0]
+        clusters = [*clusters, *(Cluster(name, 0, 0.0, False, []) for name in absent)]
+    largest = max(cluster.share for cluster in clusters)
+    rows = [
+        [
+            Cell(cluster.name, "strong"),
+            _meaning(cluster),
+            f"{cluster.count:,}",
+            Cell(
+                number(cluster.share, ".1%"), "rare" * cluster.minority, bar=cluster.share / largest
+            ),
+            "minority" * cluster.minority,
+            *(column.get(cluster.name, "–") for column in columns.values()),
+        ]
+        for cluster in clusters
+    ]
+    caption = "Each cluster is named after what most of its images have."
+    return Table(caption, ["Cluster", "Mostly", "Images", "Share", "", *columns], rows)
+
+
+def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list[Block]:
+    if not shown:
+        return []
+    medians = result.images.set_index("image")["median_luminance"]
+    blocks: list[Block] = [Text("Each gallery spans its cluster, from darker to brighter.")]
+    for cluster in result.clusters:
+        samples = shown[cluster.name].items()
+        rows = {"input": [picture(name, s.grid, s.size) for name, s in samples]}
+        if np.median([medians[name] for name, _ in samples]) < _DIM:
+            rows["brightened"] = [picture(name, brighten(s.grid), s.size) for name, s in samples]
+        if targets := [picture(n, s.target, s.size) for n, s in samples if s.target is not None]:
+            rows["target"] = targets
+        facts = [_meaning(cluster), count(cluster.count, "image"), *["minority"] * cluster.minority]
+        blocks.append(Gallery(cluster.name, " · ".join(facts), rows))
+    return blocks

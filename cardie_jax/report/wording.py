@@ -1,0 +1,49 @@
+"""Numbers in words, the same on every page."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cardie_jax.analysis.intervals import Estimate
+from cardie_jax.report.page import Section, Table
+
+_LISTED = 200
+
+
+def count(number: int, noun: str) -> str:
+    """As in "1 image" and "1,200 images"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def number(value: float | None, spec: str = ".2f") -> str:
+    """A formatted value, or a dash for a missing one."""
+    return "–" if pd.isna(value) else format(value, spec).replace("-", "−")
+
+
+def interval(estimate: Estimate | None, spec: str = "z.2f") -> str:
+    """As in "1.06 (0.71 to 1.41)"."""
+    if estimate is None or estimate.low is None:
+        return number(estimate and estimate.mean, spec)
+    mean, low, high = (number(value, spec) for value in estimate)
+    return f"{mean} ({low} to {high})"
+
+
+def listing(words: Sequence[str], most: int = 8) -> str:
+    """As in "a, b and c"."""
+    words = [*words[: most - 1], f"{len(words) - most + 1} more"] if len(words) > most else words
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def skipped_findings(skipped: pd.DataFrame) -> list[str]:
+    """A sentence about the skipped files, if there are any."""
+    return [
+        f"Skipped {count(len(skipped), 'file')}, listed in skipped.csv. The first is {image}: {why}."
+        for image, why in skipped[:1].to_numpy()
+    ]
+
+
+def skipped_section(skipped: pd.DataFrame) -> Section:
+    """The first of the skipped files, with their reasons."""
+    caption = f"{min(len(skipped), _LISTED)} of the {len(skipped):,} rows of skipped.csv."
+    table = Table(caption, ["File", "Reason"], skipped[:_LISTED].to_numpy().tolist())
+    return Section("Skipped files", [table] if len(skipped) else [])

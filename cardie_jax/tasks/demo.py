@@ -1,0 +1,64 @@
+"""The demo: an audit of pairs made from the photos that scikit-image ships."""
+
+import dataclasses
+import importlib.resources
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+
+from cardie_jax.data.reading import read_image
+from cardie_jax.data.writing import write_image
+from cardie_jax.errors import require
+from cardie_jax.tasks.audit import AuditConfig, write_audit
+from cardie_jax.tasks.workdir import Workdir
+
+_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
+# How often each light occurs, and its gain on red, green and blue.
+_LIGHTS = {
+    "day": (0.45, (1.0, 1.0, 1.0)),
+    "dusk": (0.3, (0.42, 0.3, 0.2)),
+    "glare": (0.17, (1.7, 1.7, 1.6)),
+    "night": (0.08, (0.08, 0.16, 0.42)),
+}
+_PREFACE = (
+    "This is a demo. Its targets are crops of five photos that scikit-image ships, and its inputs "
+    "are the same crops under simulated light."
+)
+
+
+@dataclasses.dataclass(kw_only=True)
+class DemoConfig(AuditConfig):
+    """The settings of `demo`."""
+
+    writes = (*AuditConfig.writes, "demo")
+
+    pairs: int = 240
+    """How many pairs to make."""
+
+    def run(self, workdir: Workdir) -> list[str]:
+        require(
+            not (self.inputs or self.targets), "The demo makes its own images: use --config=audit."
+        )
+        require(0 < self.pairs <= 10_000, "pairs must be from 1 to 10,000.")
+        inputs, targets = workdir / "demo/inputs", workdir / "demo/targets"
+        for name, before, after in demo_pairs(self.pairs):
+            write_image(inputs / name, before)
+            write_image(targets / name, after)
+        config = dataclasses.replace(self, inputs=str(inputs), targets=str(targets))
+        return write_audit(*config.analyse(), workdir, preface=_PREFACE)
+
+
+def demo_pairs(count: int) -> Iterator[tuple[str, UInt8[np.ndarray, "h w 3"], np.ndarray]]:
+    """The name, input and target of each pair; the same on every call."""
+    folder = Path(str(importlib.resources.files("skimage"))) / "data"
+    photos = [read_image(folder / name) for name in _PHOTOS]
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        photo = photos[number % len(photos)]
+        top, left = rng.integers(0, np.subtract(photo.shape[:2], (200, 300)))
+        target = photo[top : top + 200, left : left + 300][:, :: rng.choice([1, -1])]
+        light = rng.choice(list(_LIGHTS), p=[share for share, _ in _LIGHTS.values()])
+        gain = np.multiply(_LIGHTS[light][1], rng.uniform(0.85, 1.15), dtype=np.float32)
+        yield f"{number:04}_{light}.jpg", np.clip(target * gain, 0, 255).astype(np.uint8), target

@@ -1,0 +1,75 @@
+"""Scores anyone's outputs against their targets, by cluster of the inputs."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from cardie_jax.analysis.profile import Profile, ProfileSettings
+from cardie_jax.analysis.scores import score_clusters
+from cardie_jax.data.listing import list_images
+from cardie_jax.data.pairing import pair_names
+from cardie_jax.data.parallel import refuse_skipped
+from cardie_jax.data.reading import read_pair
+from cardie_jax.data.scan import Sample
+from cardie_jax.data.source import PairSettings, Source, path_field
+from cardie_jax.data.writing import write_json, write_table
+from cardie_jax.errors import require
+from cardie_jax.imaging.metrics import score_any_size
+from cardie_jax.report.page import write_page
+from cardie_jax.report.scores import scores_page
+from cardie_jax.tasks.labelling import label_source
+from cardie_jax.tasks.task import Task
+from cardie_jax.tasks.workdir import Workdir
+
+
+@dataclasses.dataclass(kw_only=True)
+class EvaluateConfig(Task, ProfileSettings, PairSettings):
+    """The settings of `evaluate`."""
+
+    writes = ("images.csv", "clusters.csv", "skipped.csv", "summary.json", "report.html")
+
+    outputs: str = path_field()
+    """The folder of a method's results, named like the inputs."""
+    profile: str = path_field()
+    """The training set's profile.json, for its clusters and minority; by default the inputs'."""
+
+    def run(self, workdir: Workdir) -> list[str]:
+        require(self.inputs and self.targets and self.outputs, "Set inputs, targets and outputs.")
+        self.check_profile()
+        saved = Profile.load(self.profile) if self.profile else None
+        source, rows = Source(self), []
+        measured, profile, _ = label_source(self._scored(source, rows), self, saved)
+        images = pd.DataFrame(rows, columns=["image", "target", "output", "psnr", "ssim"])
+        images.insert(3, "cluster", profile.label_measured(measured))
+        scores = score_clusters(images, profile.minority)
+        write_table(workdir / "images.csv", images)
+        write_table(workdir / "clusters.csv", scores.clusters)
+        write_table(workdir / "skipped.csv", skipped := source.skipped_table())
+        write_json(workdir / "summary.json", scores.to_json() | {"skipped": len(skipped)})
+        return write_page(workdir / "report.html", scores_page(scores, skipped))
+
+    def _scored(self, source: Source, rows: list[tuple]) -> Iterator[tuple[str, Sample]]:
+        """Yields the inputs' samples, and adds their outputs' scores to `rows` on the way."""
+        folder = Path(self.outputs).expanduser()
+        outputs = self._outputs(source, folder)
+
+        def score(name: str) -> tuple[Sample, tuple[float, float]]:
+            paths = folder / outputs[name], source.target_path(name)
+            output, target = read_pair(*paths, linear=self.linear, register=self.register)
+            photo = source.read(name, sample=True)
+            return Sample(photo.pixels, photo.size), score_any_size(output.pixels, target.pixels)
+
+        for name, (sample, scores) in source.map(score, "Scoring", sorted(outputs)):
+            rows.append((name, source.targets[name], outputs[name], *scores))
+            yield name, sample
+
+    def _outputs(self, source: Source, folder: Path) -> dict[str, str]:
+        names, unlisted = list_images(folder)
+        if set(source.targets.values()) <= set(names) and not set(source.names) <= set(names):
+            return source.targets  # Named like the targets.
+        outputs, unpaired = pair_names(source.names, names, partner="output")
+        source.skipped += unlisted + unpaired
+        refuse_skipped(source.skipped, self.strict)
+        return outputs

@@ -1,0 +1,55 @@
+"""The operators that `enhance` applies, each as a function of one named image of any size."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+
+import jax
+import numpy as np
+from jaxtyping import Shaped
+
+from cardie_jax.imaging.noise import add_noise, noise_key
+from cardie_jax.imaging.sampling import bucket, pad_to
+from cardie_jax.imaging.tone_mapping import reinhard, reinhard_devlin
+
+Image = Shaped[np.ndarray, "h w 3"]
+Operator = Callable[[str, Image], Image]
+
+FUNCTIONS: dict[str, Callable] = {"reinhard": reinhard, "reinhard_devlin": reinhard_devlin}
+
+_ROW = 1024
+
+
+def from_function(function: Callable) -> Operator:
+    """Compiles an array function; one that takes a `mask` shares its code among image sizes."""
+    compiled = jax.jit(function)
+    if "mask" not in inspect.signature(function).parameters:
+        return lambda _, image: np.asarray(compiled(image))
+
+    def apply(_: str, image: Image) -> Image:
+        mask = _in_rows(np.ones(image.shape[:2], bool))
+        return _from_rows(compiled(_in_rows(image), mask=mask), image)
+
+    return apply
+
+
+def noise_operator(seed: int, harder: Collection[str] = ()) -> Operator:
+    """Eq. 9, with the harder setting for the images named in `harder`."""
+    compiled = jax.jit(add_noise)
+
+    def apply(name: str, image: Image) -> Image:
+        # A pixel's random number depends on its place in the sequence, not on what follows it.
+        noisy = functools.partial(compiled, noise_key(seed, name), harder=name in harder)
+        return _from_rows(noisy(_in_rows(image)), image)
+
+    return apply
+
+
+def _in_rows(image: np.ndarray) -> np.ndarray:
+    """The pixels in rows of one length, padded to one of a few heights."""
+    pixels = image.reshape(-1, *image.shape[2:])
+    return pad_to(pixels, bucket(len(pixels), 16 * _ROW)).reshape(-1, _ROW, *image.shape[2:])
+
+
+def _from_rows(rows: jax.Array, like: Image) -> Image:
+    return np.asarray(rows).ravel()[: like.size].reshape(like.shape)

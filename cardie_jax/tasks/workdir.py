@@ -1,0 +1,112 @@
+"""A run's folder: it belongs to one config, and never holds the results of two."""
+
+import importlib.metadata
+import json
+import platform
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cardie_jax.data.listing import RUN_RECORD
+from cardie_jax.data.writing import write_json
+from cardie_jax.errors import UserError, require
+from cardie_jax.tasks.settings import settings_of
+from cardie_jax.tasks.task import Task
+
+_PACKAGES = ("cardie_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "pyvips")
+
+
+class Workdir:
+    """Checks at once that `task` may use the folder, but touches it only at the first write.
+
+    A run that fails on its settings therefore leaves the folder as it was.
+    """
+
+    def __init__(self, root: str | Path, task: Task, *, overwrite: bool = False) -> None:
+        self.root = Path(root).expanduser().resolve()
+        require(not self.root.is_file(), f"The workdir {root} is a file: name a folder.")
+        self._task = task
+        self._sources = [Path(s.resolved) for s in settings_of(task) if s.is_path and s.value]
+        self._previous = self._read_record()
+        self._changes = self._differences()
+        require(
+            overwrite or not self._changes,
+            f"{root} holds a run with other settings ({'; '.join(self._changes[:4])}): "
+            "choose another --workdir, or add --overwrite.",
+        )
+        self._restart = overwrite
+        for name in task.writes:
+            self._check_free(self.root / name, overwrite)
+
+    def __truediv__(self, name: str) -> Path:
+        """The path of one of the task's outputs."""
+        if Path(name).parts[0] not in self._task.writes:
+            raise KeyError(f"{name} is not in {type(self._task).__name__}.writes")
+        return self._claimed / name
+
+    @cached_property
+    def _claimed(self) -> Path:
+        earlier = self._previous.get("writes", [])
+        kept = [name for name in earlier if self._is_needed(self.root / name)]
+        if self._restart:
+            for name in set(earlier) - set(kept):
+                _remove(self.root / Path(name).name)
+        record = {
+            "task": type(self._task).__name__,
+            "config": {setting.name: setting.resolved for setting in settings_of(self._task)},
+            "versions": _versions(),
+            "writes": sorted({*self._task.writes, *kept}),
+        }
+        write_json(self.root / RUN_RECORD, record)
+        return self.root
+
+    def _read_record(self) -> dict[str, Any]:
+        path = self.root / RUN_RECORD
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else {}
+        except ValueError as error:
+            raise UserError(f"{path} is damaged: choose another --workdir.") from error
+
+    def _differences(self) -> list[str]:
+        if not self._previous:
+            return []
+        if (task := self._previous["task"]) != type(self._task).__name__:
+            return [f"the command was {task}"]
+        before = self._previous["config"]
+        return [
+            f"{s.name} was {before[s.name]!r}, not {s.resolved!r}"
+            for s in settings_of(self._task)
+            if s.affects_results and before.get(s.name, s.resolved) != s.resolved
+        ]
+
+    def _is_needed(self, output: Path) -> bool:
+        """Whether a setting points at or into `output`, or at the earlier run as a whole."""
+        whole = self.root in self._sources and output.name not in self._task.writes
+        return whole or any(source.is_relative_to(output) for source in self._sources)
+
+    def _check_free(self, output: Path, overwrite: bool) -> None:
+        require(
+            not self._is_needed(output),
+            f"This run would write over its own input in {output}: choose another --workdir.",
+        )
+        if output.exists() and output.name not in self._previous.get("writes", []):
+            fix = "" if output.is_dir() else ", or add --overwrite"
+            require(
+                overwrite and not output.is_dir(),
+                f"{output} was not written by a run here: choose another --workdir{fix}.",
+            )
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _PACKAGES:  # A plain checkout has no metadata of its own.
+        versions |= {name: found.version for found in importlib.metadata.distributions(name=name)}
+    return versions

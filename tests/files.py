@@ -1,0 +1,36 @@
+"""Writes test files with libraries other than the product's."""
+
+import cv2
+import numpy as np
+import tifffile
+from PIL import Image
+
+from cardie_jax.main import main
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() in (".tif", ".tiff"):
+        tifffile.imwrite(path, pixels, photometric="rgb" if pixels.ndim == 3 else None, **options)
+    elif pixels.dtype == np.uint16:
+        assert cv2.imwrite(str(path), pixels[..., ::-1] if pixels.ndim == 3 else pixels)
+    else:
+        Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def flat(color, size=(24, 32), dtype=np.uint8):
+    return np.full((*size, 3), color, dtype)
+
+
+def scene(rng, tint=(1, 1, 1), size=(64, 96)):
+    """A smooth random picture, unlike any other."""
+    coarse = rng.uniform(30, 255, (8, 12)).astype(np.float32)
+    grey = cv2.resize(coarse, size[::-1], interpolation=cv2.INTER_LINEAR)
+    return (grey[..., None] * tint).astype(np.uint8)
+
+
+def cardie(preset, workdir, *flags, **settings):
+    """Runs a command line in this process, and returns its exit status."""
+    overrides = [f"--config.{name}={value}" for name, value in settings.items()]
+    return main([f"--config={preset}", f"--workdir={workdir}", *overrides, *flags])

@@ -1,0 +1,86 @@
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from cardie_jax import add_noise, noise_key, psnr, read_image, reinhard, reinhard_devlin
+from cardie_jax.tasks.operators import from_function
+from tests.files import cardie, flat, save
+
+
+@pytest.mark.parametrize("operator", [reinhard, reinhard_devlin])
+def test_names_depth_and_size_are_kept(tmp_path, photo, operator):
+    images = {
+        "a.png": photo,
+        "sub/b.TIF": photo[:37, :53].astype(np.uint16) * 257,
+        "c.tiff": (photo[:90] / 255).astype(np.float32),
+        "d.bmp": photo[:1, :1],
+    }
+    for name, pixels in images.items():
+        save(tmp_path / "in" / name, pixels)
+    assert (
+        cardie("enhance", tmp_path / "out", inputs=tmp_path / "in", operator=operator.__name__) == 0
+    )
+    for name, pixels in images.items():
+        written = read_image(tmp_path / "out/images" / name)
+        assert written.dtype == pixels.dtype
+        np.testing.assert_allclose(written, operator(pixels), atol=1e-4 if name == "c.tiff" else 1)
+
+
+def test_a_renamed_output_replaces_no_other(tmp_path):
+    save(tmp_path / "in/a.png", flat(9, (4, 4)))
+    save(tmp_path / "in/a.gif", flat(9, (5, 5)))
+    assert cardie("enhance", tmp_path / "out", inputs=tmp_path / "in", operator="reinhard") == 0
+    sizes = {path.name: len(read_image(path)) for path in (tmp_path / "out/images").iterdir()}
+    assert sizes == {"a.png": 4, "a.gif.png": 5}
+
+
+def test_similar_sizes_share_compiled_code(photo, caplog):
+    operator = from_function(reinhard)
+    operator("", photo)
+    with jax.log_compiles():
+        operator("", photo[:190, :290])
+    assert "Compiling" not in caplog.text
+
+
+def test_noise_is_harder_on_the_two_rarest_clusters(lit_set, tmp_path):
+    assert (
+        cardie("enhance", tmp_path, inputs=lit_set / "inputs", operator="noise_harder", seed=5) == 0
+    )
+    for name, harder in {"sun3.png": False, "ember3.png": True, "moon3.png": True}.items():
+        expected = add_noise(
+            noise_key(5, name), read_image(lit_set / "inputs" / name), harder=harder
+        )
+        assert psnr(read_image(tmp_path / "images" / name), expected) > 70
+
+
+def test_psnr_is_the_mean_over_images(tmp_path):
+    for name, error in {"a.tif": 0.1, "b.tif": 0.01}.items():
+        save(tmp_path / "gt" / name, flat(0.5, dtype=np.float32))
+        save(tmp_path / "mine" / name, flat(0.5 + error, dtype=np.float32))
+    folders = {"inputs": tmp_path / "gt", "targets": tmp_path / "gt", "outputs": tmp_path / "mine"}
+    assert cardie("evaluate", tmp_path / "out", **folders) == 0
+    assert json.loads((tmp_path / "out/summary.json").read_text())["psnr"] == pytest.approx(
+        30, abs=1e-3
+    )
+
+
+def test_the_minority_and_the_worst_cluster(lit_set, tmp_path):
+    for path in (lit_set / "inputs").iterdir():
+        if path.name != "sun0.png":
+            error = {"m": 25, "e": 5, "s": 0}[path.name[0]]
+            save(tmp_path / "mine" / path.name, read_image(path) + np.uint8(error))
+    folders = {
+        "inputs": lit_set / "inputs",
+        "targets": lit_set / "same",
+        "outputs": tmp_path / "mine",
+    }
+    assert cardie("evaluate", tmp_path / "out", **folders) == 0
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert (summary["worst_cluster"], summary["minority_images"]) == ("DaB", 6)
+    assert summary["minority_psnr"] == pytest.approx(20 * np.log10(255 / 25), abs=1e-3)
+    assert pd.read_csv(tmp_path / "out/skipped.csv").to_numpy().tolist() == [
+        ["sun0.png", "no output has this name"]
+    ]
