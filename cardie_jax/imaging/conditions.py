@@ -1,0 +1,76 @@
+"""Bad light and weather, from Section III of Sanderson and Hasan.
+
+A `strength` of 1 is the paper's formula and 0 changes nothing. It may be a traced scalar, so
+`vmap` can give each image its own. The paper keeps the results as floats: pass floats to do so.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import Images, Mask, from_float, to_float
+from cardie_jax.imaging.histograms import hsv_value
+from cardie_jax.imaging.per_image import per_image
+
+HIGHLIGHT = 0.75
+"""Rain spares the pixels that have a channel above this."""
+
+
+def dark(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
+    """Night: x / 8, or three stops less for each unit of `strength`."""
+    return per_image(_expose, images, mask, -3 * _checked(strength))
+
+
+def overexposed(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
+    """Glare: min(2x, 1), or one stop more for each unit of `strength`."""
+    return per_image(_expose, images, mask, _checked(strength))
+
+
+def fog(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
+    """A white veil: (x + v) / max(x + v) over each image, with v = 10 · `strength`."""
+    return per_image(_fog, images, mask, _checked(strength))
+
+
+def dark_rainy(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
+    """A black veil that spares highlights: fog on the negative, with v = 2 · `strength`."""
+    return per_image(_dark_rainy, images, mask, _checked(strength))
+
+
+CONDITIONS: dict[str, Callable[..., Images]] = {
+    "dark": dark,
+    "overexposed": overexposed,
+    "fog": fog,
+    "dark_rainy": dark_rainy,
+}
+
+
+def _checked(strength: ArrayLike) -> Array:
+    require(jnp.ndim(strength) == 0, "strength must be one number: use jax.vmap for several.")
+    if not isinstance(strength, jax.core.Tracer):
+        require(0 <= strength <= 40, f"strength={strength} is out of range: use 0 to 40.")  # type: ignore[operator]
+    return jnp.asarray(strength, jnp.float32)
+
+
+def _expose(image: Array, mask: Array | None, stops: Array) -> Array:
+    return from_float(to_float(image) * 2**stops, image.dtype)
+
+
+def _veil(values: Array, mask: Array | None, thickness: float, strength: Array) -> Array:
+    """Below the paper's strength the peak moves to white, so that the veil fades to nothing."""
+    peak = values.max(where=None if mask is None else mask[..., None], initial=0)
+    peak = 1 - jnp.minimum(strength, 1) * (1 - peak)
+    return (values + thickness * strength) / (peak + thickness * strength)
+
+
+def _fog(image: Array, mask: Array | None, strength: Array) -> Array:
+    return from_float(_veil(to_float(image), mask, 10, strength), image.dtype)
+
+
+def _dark_rainy(image: Array, mask: Array | None, strength: Array) -> Array:
+    values = to_float(image)
+    veiled = from_float(1 - _veil(1 - values, mask, 2, strength), image.dtype)
+    return jnp.where(hsv_value(values)[..., None] > HIGHLIGHT, image, veiled)

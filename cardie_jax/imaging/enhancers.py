@@ -1,0 +1,38 @@
+"""The classical enhancers by name, and automatic gamma."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import Images, Mask, from_float, luminance, to_float
+from cardie_jax.imaging.histograms import auto_levels, clahe, equalize
+from cardie_jax.imaging.per_image import per_image
+from cardie_jax.imaging.retinex import retinex
+
+_MAX_GAMMA = 10
+
+
+def auto_gamma(images: Images, target: float = 0.5, *, mask: Mask | None = None) -> Images:
+    """Raises pixels to the power that takes their mean luminance m to `target`.
+
+    γ = ln `target` / ln m (Babakhani and Zarei, 2015), kept between 1/10 and 10.
+    """
+    require(0 < target < 1, f"target={target} is out of range: use a level between 0 and 1.")
+    return per_image(_auto_gamma, images, mask, target)
+
+
+def _auto_gamma(image: Array, mask: Array | None, target: Array) -> Array:
+    mean = jnp.clip(luminance(image).mean(where=mask), 1e-6, 1 - 1e-6)
+    gamma = jnp.clip(jnp.log(target) / jnp.log(mean), 1 / _MAX_GAMMA, _MAX_GAMMA)
+    return from_float(jnp.exp(gamma * jnp.log(jnp.clip(to_float(image), 0, 1))), image.dtype)
+
+
+ENHANCERS: dict[str, Callable[..., Images]] = {
+    "equalize": equalize,
+    "retinex": retinex,
+    "auto_levels": auto_levels,
+    "auto_gamma": auto_gamma,
+    "clahe": clahe,
+}

@@ -1,0 +1,64 @@
+"""Turns a function of one image into a compiled function of any batch of padded images."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import Images, Mask, check_images
+
+
+def map_batch(function: Callable[..., Any], *batches: Any) -> Any:
+    """`vmap`, except that a CPU takes one item at a time, which then stays in its cache."""
+    return jax.lax.platform_dependent(
+        *batches,
+        cpu=lambda *arrays: jax.lax.map(lambda item: function(*item), arrays),
+        default=jax.vmap(function),
+    )
+
+
+def per_image(
+    function: Callable[..., Array],
+    images: Images,
+    mask: Mask | None,
+    *args: Any,
+    **static: Hashable,
+) -> Shaped[Array, "*batch h w 3"]:
+    """Applies `function(image, mask, *args, **static)` to each image, and leaves padding as it is.
+
+    New values of `args` reuse the compiled code; new values of `static` do not.
+    """
+    check_images(images)
+    if mask is not None:
+        sizes = zip(mask.shape[::-1], images.shape[-2::-1], strict=False)
+        require(
+            2 <= mask.ndim < images.ndim and all(size in (1, full) for size, full in sizes),
+            f"A mask of shape {mask.shape} does not fit these images: use {images.shape[:-1]}.",
+        )
+    return _per_image(function, tuple(static.items()), images, mask, args)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _per_image(
+    function: Callable[..., Array], static: tuple, images: Array, mask: Array | None, args: tuple
+) -> Array:
+    def apply(image: Array, mask: Array | None) -> Array:
+        result = function(image, mask, *args, **dict(static))
+        return result if mask is None else jnp.where(mask[..., None], result, image)
+
+    flat = images.reshape(-1, *images.shape[-3:])
+    if mask is not None:
+        mask = jnp.broadcast_to(mask.astype(bool), images.shape[:-1]).reshape(flat.shape[:-1])
+    return map_batch(apply, flat, mask).reshape(images.shape)
+
+
+def extent(image: Array, mask: Array | None, axis: int) -> tuple[Any, Any]:
+    """Where the picture starts along `axis` of a padded image, and its length there."""
+    if mask is None:
+        return 0, image.shape[axis]
+    inside = mask.any(1 - axis)
+    return inside.argmax(), jnp.maximum(inside.sum(), 1)

@@ -1,0 +1,47 @@
+import jax
+import numpy as np
+import pytest
+
+from cardie_jax.errors import UserError
+from cardie_jax.imaging.conditions import CONDITIONS, dark, fog
+
+
+def printed_rain(x):
+    negative = (255 - x) + 255 * 2
+    veiled = 255 - negative * 255 / negative.max()
+    return np.where((x > 255 * 0.75).any(-1, keepdims=True), x, veiled)
+
+
+PRINTED = {
+    "dark": lambda x: x / 8,
+    "overexposed": lambda x: np.minimum(255, x * 2),
+    "fog": lambda x: (x + 2550) * 255 / (x + 2550).max(),
+    "dark_rainy": printed_rain,
+}
+
+
+@pytest.mark.parametrize("name", CONDITIONS)
+def test_each_image_follows_the_printed_formula(name, photo):
+    batch = np.stack([photo, photo // 2 + 40, photo * 0, photo * 0 + 255])
+    expected = np.stack([PRINTED[name](image.astype(float)) for image in batch])
+    np.testing.assert_allclose(CONDITIONS[name](batch / 255) * 255, expected, atol=1e-3)
+    np.testing.assert_allclose(CONDITIONS[name](batch), expected, atol=0.501)
+
+
+@pytest.mark.parametrize("name", CONDITIONS)
+def test_harm_grows_from_nothing_with_strength(name, photo):
+    image = photo // 2 + 40
+    results = jax.vmap(CONDITIONS[name], (None, 0))(image, np.array([0, 0.1, 0.5, 1, 2]))
+    harm = np.abs(np.asarray(results, float) - image).mean((1, 2, 3))
+    assert harm[0] == 0
+    assert (np.diff(harm) > 0).all()
+
+
+def test_strength_counts_stops(photo):
+    np.testing.assert_allclose(dark(photo / 255, 2), photo / 255 / 64, rtol=1e-6)
+
+
+@pytest.mark.parametrize("strength", [-1, np.nan, np.inf, np.ones(2)])
+def test_bad_strength_is_refused(strength, photo):
+    with pytest.raises(UserError, match="strength"):
+        fog(photo, strength)
