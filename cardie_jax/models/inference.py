@@ -1,0 +1,79 @@
+"""A network as a pure function from pixels to scores, arranged for speed."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import Images, check_images, to_float
+from cardie_jax.models.zoo import Preprocessing
+
+_CPU_PIXELS = 4 * 224 * 224
+"""A CPU takes this many at a time: more spill out of its cache, and fewer reread the weights."""
+
+
+def normalize(images: Images, preprocessing: Preprocessing | None) -> Float[Array, "*batch h w 3"]:
+    """Pixels as a network was trained to take them, or in [0, 1] without `preprocessing`."""
+    check_images(images)
+    if preprocessing is None:
+        return to_float(images)
+    return (to_float(images) - jnp.array(preprocessing.mean)) / jnp.array(preprocessing.std)
+
+
+def predictor(
+    model: nnx.Module,
+    preprocessing: Preprocessing | None,
+    *,
+    batch_statistics: bool = False,
+    dtype: DTypeLike = jnp.float32,
+) -> jax.tree_util.Partial:
+    """A compiled function from a batch of resized images to the model's outputs.
+
+    It is a pytree of the weights. Pass it to a jitted function as an argument: captured in a
+    closure, they would be compiled in as constants.
+
+    Args:
+        model: It is not changed, now or by the function.
+        preprocessing: Gives the normalisation. With None the network sees pixels in [0, 1].
+        batch_statistics: Normalise by each batch's own statistics, as Sanderson and Hasan's code
+            does. An image's scores then depend on the rest of its batch, so do not pad batches.
+        dtype: What the layers compute in. bfloat16 trades a little accuracy for speed on a GPU.
+    """
+    model = nnx.clone(model)
+    model.set_attributes(use_running_average=not batch_statistics, raise_if_not_found=False)
+    model.set_attributes(dtype=dtype)
+    graph, state = nnx.split(model)
+    function = functools.partial(_predict, graph, preprocessing, batch_statistics)
+    return jax.tree_util.Partial(jax.jit(function), state)
+
+
+def _predict(
+    graph: nnx.GraphDef,
+    preprocessing: Preprocessing | None,
+    batch_statistics: bool,
+    state: nnx.State,
+    images: Images,
+) -> Any:
+    def whole(images: Images) -> Any:
+        outputs = nnx.merge(graph, state, copy=True)(normalize(images, preprocessing))
+        return jax.tree.map(lambda output: output.astype(jnp.float32), outputs)
+
+    def in_chunks(images: Images) -> Any:
+        count, height, width, _ = images.shape
+        size = min(count, max(1, _CPU_PIXELS // (height * width)))
+        padded = jnp.pad(images, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
+        outputs = jax.lax.map(whole, padded.reshape(-1, size, height, width, 3))
+        return jax.tree.map(lambda output: jax.lax.collapse(output, 0, 2)[:count], outputs)
+
+    require(
+        images.ndim == 4 and images.size,
+        f"A model takes (batch, height, width, 3), not {images.shape}.",
+    )
+    if batch_statistics:
+        return whole(images)
+    return jax.lax.platform_dependent(images, cpu=in_chunks, default=whole)
