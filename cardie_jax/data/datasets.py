@@ -82,7 +82,8 @@ def open_dataset(settings: DatasetSettings) -> ImageSet:
         return _open_prepared(settings)
     layout = LAYOUTS[settings.dataset](settings)
     builder = tfds.builder_from_directory(prepare(layout, settings))
-    images = ImageSet(builder, {side: side for side in builder.info.features if side != "image"})
+    sides = [side for side in ("input", "target") if side in builder.info.features]
+    images = ImageSet(builder, {side: side for side in sides})
     refuse_skipped(images.skipped, settings.strict)
     return images
 
@@ -112,7 +113,7 @@ def prepared_builder(settings: DatasetSettings) -> tfds.core.DatasetBuilder:
 def _open_prepared(settings: DatasetSettings) -> ImageSet:
     builder = prepared_builder(settings)
     offered = builder.info.features
-    images = [name for name in offered if _is_image(offered[name])]
+    images = sorted(name for name in offered if _is_image(offered[name]))
     features = {"input": settings.input_feature} if settings.input_feature else {}
     features["target"] = settings.target_feature
     for side, name in features.items():

@@ -52,6 +52,8 @@ def test_pairs_keep_sixteen_bits_and_their_order(tmp_path, load):
     for i in range(12):
         np.testing.assert_array_equal(images[i]["input"], ramp + i, strict=True)
         assert (images[i]["target"] == 257 * i).all()
+    # A saved run resumes only while every process and version finds the same fingerprint.
+    assert images.fingerprint == "cdddc9a88001"
 
 
 def test_unusable_files_are_listed_each_time_or_stop_a_strict_run(tmp_path, load, photo):
