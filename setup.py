@@ -18,6 +18,7 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "flax>=0.12",
+        "filelock>=3.13",
         "grain>=0.2.19",
         "hdbscan>=0.8.40",
         "huggingface_hub>=1.0",
@@ -38,6 +39,7 @@ setup(
         "scikit-image>=0.25",
         "scipy>=1.15",
         "simplejpeg>=1.9",
+        "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",
         "tqdm>=4.66",
     ],
@@ -54,6 +56,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "scikit-learn",
+            "tensorboard",
             "tifffile",
         ],
         "benchmarks": ["cleanvision", "opencv-python-headless", "scikit-learn"],

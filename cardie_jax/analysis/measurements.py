@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, UInt16
+from jaxtyping import Float, Int, UInt16, UInt64
 
+from cardie_jax.imaging.features import FEATURES
 from cardie_jax.imaging.tone_sums import ToneSums
 
 
@@ -20,6 +21,15 @@ class Measurements:
     """Eq. 1: the luminance of the mean image."""
     thumbnails: tuple[UInt16[np.ndarray, "n 16 16"], ...]
     """The inputs' luminance and, for pairs, the targets'."""
+    digests: UInt64[np.ndarray, " n"]
+    """Equal for inputs whose 128×128 grids are."""
     tone_sums: ToneSums | None
+    shifts: tuple[Int[np.ndarray, "n 2"], Float[np.ndarray, " n"]] | None
+    """For pairs, the result of `phase_shift` at 64×64."""
     out_of_range: list[str]
     """The images with float values outside [0, 1]."""
+
+    @property
+    def features(self) -> Float[np.ndarray, "n features"]:
+        """The `FEATURES` of each image."""
+        return self.table[list(FEATURES)].to_numpy(np.float32)

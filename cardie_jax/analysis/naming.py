@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -29,14 +30,22 @@ def name_clusters(table: pd.DataFrame, labels: Int[np.ndarray, " n"]) -> Shaped[
 
     Clusters of a real-valued table are numbered from the largest.
     """
-    boolean = (table.dtypes == "bool").all()
-    typical = typical_descriptors(table, labels) if boolean else {}
-    names, taken = [], Counter([OTHER])
-    for label in range(labels.max() + 1):
-        name = _join(typical[label]) if boolean else f"cluster{label + 1}"
-        taken[name] += 1
-        names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
+    numbers = range(labels.max() + 1)
+    if (table.dtypes == "bool").all():
+        typical = typical_descriptors(table, labels)
+        names = unique(_join(typical[label]) for label in numbers)
+    else:
+        names = [f"cluster{label + 1}" for label in numbers]
     return np.array([*names, OTHER], object)[labels]
+
+
+def unique(names: Iterable[str]) -> list[str]:
+    """Numbers the second and later uses of a name: `DaB#2`."""
+    taken, numbered = Counter([OTHER]), []
+    for name in names:
+        taken[name] += 1
+        numbered.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
+    return numbered
 
 
 def _join(descriptors: list[str]) -> str:

@@ -1,5 +1,6 @@
 """A set's thresholds and clusters: all that is needed to label new images alike."""
 
+import copy
 import dataclasses
 import json
 from pathlib import Path
@@ -9,14 +10,16 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
-from cardie_jax.analysis.clustering import Clustering, cluster, distinct_rows
+from cardie_jax.analysis.clustering import distinct_rows
 from cardie_jax.analysis.measurements import Measurements
-from cardie_jax.analysis.naming import LUMINOSITIES, OTHER, name_clusters, typical_descriptors
-from cardie_jax.analysis.resampling import Oversampling, minority_clusters, rarest_first
+from cardie_jax.analysis.naming import LUMINOSITIES, OTHER
+from cardie_jax.analysis.resampling import Oversampling
 from cardie_jax.analysis.search import Search
-from cardie_jax.errors import UserError, require
+from cardie_jax.analysis.tree import Leaf, leaf_index
+from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.imaging.color import Images
 from cardie_jax.imaging.descriptors import describe, exact_median
+from cardie_jax.imaging.features import features
 from cardie_jax.imaging.hue import HueRule
 
 FORMAT_VERSION = 1
@@ -26,6 +29,10 @@ FORMAT_VERSION = 1
 class ProfileSettings(Oversampling):
     """How a set's descriptors, clusters and minority are found."""
 
+    clusters: str = "cardie"
+    """cardie: by luminosity and colour. operator: by whatever explains the targets best."""
+    max_clusters: int = 12
+    """For operator-aware clusters, the most that are made."""
     hue: HueRule = dataclasses.field(default_factory=HueRule)
     search: Search = dataclasses.field(default_factory=Search)
     dark_percentile: float = 20.0
@@ -35,8 +42,16 @@ class ProfileSettings(Oversampling):
     mean_of: int = 0
     """Eq. 1's K: how many images make the mean image; 0 means all."""
 
-    def check_profile(self) -> None:
-        """Refuses values that mean nothing."""
+    def own(self) -> "ProfileSettings":
+        """A copy of these settings alone, without those of a command that extends them."""
+        names = [field.name for field in dataclasses.fields(ProfileSettings)]
+        return ProfileSettings(**copy.deepcopy({name: getattr(self, name) for name in names}))
+
+    def check_profile(self, paired: bool = True) -> None:
+        """Refuses values that mean nothing, or that need targets where none are `paired`."""
+        require_choice("clusters", self.clusters, ("cardie", "operator"))
+        require(paired or self.clusters == "cardie", "clusters=operator needs pairs: set targets.")
+        require(1 <= self.max_clusters <= 100, "max_clusters must be from 1 to 100.")
         self.hue.check()
         self.search.check()
         self.check_oversampling()
@@ -71,6 +86,8 @@ class Profile:
     patterns: dict[str, str]
     """The cluster of each pattern of `descriptors`, such as "1010". Unseen ones are `other`."""
     clusters: list[Cluster]
+    leaves: dict[str, Leaf] = dataclasses.field(default_factory=dict)
+    """For operator-aware clusters, each one's bounds on the features, in place of `patterns`."""
 
     @property
     def minority(self) -> list[str]:
@@ -85,24 +102,31 @@ class Profile:
 
     def label(self, images: Images) -> Shaped[np.ndarray, "*batch"]:
         """The cluster's name for each image."""
+        if self.leaves:
+            return self._leaf_names(np.asarray(features(images)))
         median, shares = describe(images, self.settings.hue)
         flags = self.flags(exact_median(median).ravel(), np.reshape(shares, (-1, 6)))
         return self.assign(flags).reshape(median.shape)
 
     def label_measured(self, measured: Measurements) -> Shaped[np.ndarray, " n"]:
         """The cluster's name for each image of a scan that used `settings.hue`."""
+        if self.leaves:
+            return self._leaf_names(measured.features)
         return self.assign(self.flags(measured.table["median_luminance"], measured.color_shares))
+
+    def _leaf_names(self, values: Float[np.ndarray, "*batch f"]) -> Shaped[np.ndarray, "*batch"]:
+        return np.array(list(self.leaves))[leaf_index(list(self.leaves.values()), values)]
 
     def flags(self, median: Any, shares: Float[np.ndarray, "n 6"]) -> pd.DataFrame:
         """Algorithm 1's boolean descriptors, from median luminances and colour shares."""
         if self.thresholds is None:
             raise UserError("This profile was fitted on a table: audit images to label images.")
-        return _flags(np.asarray(median), shares, self.thresholds, self.settings.hue)
+        return boolean_descriptors(np.asarray(median), shares, self.thresholds, self.settings.hue)
 
     def assign(self, flags: pd.DataFrame) -> Shaped[np.ndarray, " n"]:
         """The cluster's name for each row of boolean descriptors."""
         patterns, index = distinct_rows(flags[self.descriptors].to_numpy(bool))
-        return np.array([self.patterns.get(_spell(row), OTHER) for row in patterns])[index]
+        return np.array([self.patterns.get(spell(row), OTHER) for row in patterns])[index]
 
     def to_json(self) -> dict[str, Any]:
         """The content of profile.json."""
@@ -119,7 +143,7 @@ class Profile:
             raise
         except OSError as error:
             raise UserError(f"{path}: {error.strerror}; give an audit's profile.json.") from error
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{path} is not a whole profile: give an audit's profile.json."
             ) from error
@@ -137,56 +161,24 @@ class Profile:
         settings.check_profile()
         thresholds = saved["thresholds"] and tuple(map(float, saved["thresholds"]))
         clusters = [Cluster(**cluster) for cluster in saved["clusters"]]
-        return cls(settings, thresholds, saved["descriptors"], dict(saved["patterns"]), clusters)
+        leaves = {name: Leaf(**bounds) for name, bounds in saved["leaves"].items()}
+        return cls(
+            settings, thresholds, saved["descriptors"], dict(saved["patterns"]), clusters, leaves
+        )
 
 
-def fit_profile(measured: Measurements, settings: ProfileSettings) -> tuple[Profile, Clustering]:
-    """Runs the rest of Algorithm 1 and the search on a scan."""
-    percentiles = [settings.dark_percentile, settings.bright_percentile]
-    low, high = np.percentile(measured.mean_image, percentiles).tolist()
-    median = measured.table["median_luminance"].to_numpy()
-    flags = _flags(median, measured.color_shares, (low, high), settings.hue)
-    profile, clustering = fit_flags(flags, settings)
-    return dataclasses.replace(profile, thresholds=(low, high)), clustering
-
-
-def fit_flags(flags: pd.DataFrame, settings: ProfileSettings) -> tuple[Profile, Clustering]:
-    """Runs the search on a table of boolean descriptors."""
-    clustering = cluster(flags.to_numpy(bool), settings.search)
-    names = name_clusters(flags, clustering.labels)
-    kept = flags.loc[:, clustering.kept & (clustering.silhouette is not None)]
-    patterns, index = distinct_rows(kept.to_numpy(bool))
-    pattern_names = np.empty(len(patterns), object)
-    pattern_names[index] = names
-    own = {
-        field.name: getattr(settings, field.name) for field in dataclasses.fields(ProfileSettings)
-    }
-    mapping = dict(zip(map(_spell, patterns), pattern_names, strict=True))
-    clusters = summarise(names, flags, settings.minority_share)
-    return Profile(ProfileSettings(**own), None, list(kept), mapping, clusters), clustering
-
-
-def summarise(names: Shaped[np.ndarray, " n"], flags: pd.DataFrame, share: float) -> list[Cluster]:
-    """Each cluster's size and make-up, from the largest down, with `other` last."""
-    minority = minority_clusters(names, share)
-    typical = typical_descriptors(flags.select_dtypes(bool), names)
-    clusters = [
-        Cluster(name, count, count / len(names), name in minority, typical[name])
-        for name, count in rarest_first(names).to_dict().items()
-    ]
-    return sorted(clusters, key=lambda c: (c.name == OTHER, -c.count, c.name))
-
-
-def _flags(
+def boolean_descriptors(
     median: Float[np.ndarray, " n"],
     shares: Float[np.ndarray, "n 6"],
     thresholds: tuple[float, float],
     hue: HueRule,
 ) -> pd.DataFrame:
+    """Algorithm 1's flags: one of the three luminosities, and each dominant colour."""
     dark, bright = median < thresholds[0], median > thresholds[1]
     flags = np.column_stack([dark, ~dark & ~bright, bright, hue.flags(shares)])
     return pd.DataFrame(flags, columns=[*LUMINOSITIES, *hue.names])
 
 
-def _spell(pattern: np.ndarray) -> str:
+def spell(pattern: np.ndarray) -> str:
+    """A row of flags as text, such as "1010"."""
     return "".join("01"[flag] for flag in pattern.tolist())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from cardie_jax.analysis.curve_gain import curve_gain
+from cardie_jax.analysis.curve_gain import Refit, curve_gain
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.analysis.search import Quality
 from cardie_jax.imaging.tone_sums import ToneSums
@@ -34,6 +34,8 @@ class Grouping:
     """Each image's group; missing where the grouping does not know the image."""
     quality: Quality | None = None
     """For a grouping that the search found."""
+    refit: Refit | None = None
+    """For a grouping that was fitted to the targets, and so has to be again in each fold."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +82,16 @@ class Relevance:
 
 
 def assess_relevance(
-    labels: pd.Series,
-    fits: pd.DataFrame,
-    sums: ToneSums | None = None,
-    scenes: np.ndarray | None = None,
+    grouping: Grouping, fits: pd.DataFrame, sums: ToneSums | None = None
 ) -> Relevance:
-    """Tests a grouping on each pair's `PARAMETERS` and, given `sums`, finds its curve gain."""
+    """Tests a grouping on each pair's `PARAMETERS`; `sums` and a column `scene` give its gain."""
+    labels, gain = grouping.labels, None
     known = labels.notna().to_numpy()
-    gain = None
-    if sums is not None and scenes is not None and labels.nunique() > 1:
-        own = sums if known.all() else ToneSums(*(part[known] for part in sums))
-        gain = curve_gain(own, labels[known].factorize(sort=True)[0], scenes[known])
+    if sums is not None and labels.nunique() > 1:
+        groups = grouping.refit or labels[known].factorize(sort=True)[0]
+        gain = curve_gain(
+            sums if known.all() else sums.take(known), groups, fits["scene"][known].to_numpy()
+        )
     values = {name: fits[name][known].dropna() for name in PARAMETERS if name in fits}
     explained = {
         name: explained_share(column, labels[column.index])

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,14 +16,21 @@ from cardie_jax.errors import UserError
 
 MAX_PIXELS = 300_000_000
 
-RAW_SUFFIXES = frozenset(
-    [".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25", ".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"]
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+RAW_SUFFIXES = _suffixes(
+    "3fr arw cr2 cr3 crw dcr dng erf fff iiq k25 kdc mef mos mrw nef nrw orf pef raf raw rw2 "
+    "rwl sr2 srf srw x3f"
 )
-READ_SUFFIXES = RAW_SUFFIXES | frozenset(
-    [".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"]
+READ_SUFFIXES = RAW_SUFFIXES | _suffixes(
+    "avif bmp gif heic heif hif jfif jpe jpeg jpg mpo pbm pgm png pnm ppm tif tiff webp"
 )
-UNREAD_SUFFIXES = frozenset(
-    [".apng", ".cin", ".dcm", ".dds", ".dpx", ".exr", ".fit", ".fits", ".gpr", ".hdr", ".ico", ".j2k", ".jp2", ".jpx", ".jxl", ".jxr", ".pam", ".pcx", ".pfm", ".psb", ".psd", ".qoi", ".sgi", ".svg", ".tga", ".xcf"]
+UNREAD_SUFFIXES = _suffixes(
+    "apng cin dcm dds dpx exr fit fits gpr hdr ico j2k jp2 jpx jxl jxr pam pcx pfm psb psd "
+    "qoi sgi svg tga xcf"
 )
 IMAGE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
 
@@ -122,7 +130,7 @@ def _orientation(exif: bytes | None) -> int:
     try:
         tags.load(exif)
         return int(tags.get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, TypeError):
+    except (SyntaxError, ValueError, TypeError, struct.error):
         return 1
 
 

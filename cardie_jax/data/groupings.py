@@ -26,9 +26,7 @@ def read_groupings(spec: str, names: Iterable[str], search: Search) -> list[Grou
 
     `spec` is a path, `path:column` for a column of labels, or `path:a+b` for columns to cluster.
     """
-    path, colon, chosen = spec.rpartition(":")
-    if not colon or Path(spec).exists() or not Path(path).expanduser().is_file():
-        path, chosen = spec, ""
+    path, chosen = split_spec(spec)
     table, names = read_table(path), list(names)
     title = f"{table.path.stem}:{chosen}".removesuffix(":")
     columns = chosen.split("+") if chosen else _default_columns(table)
@@ -39,6 +37,16 @@ def read_groupings(spec: str, names: Iterable[str], search: Search) -> list[Grou
         lists = join(names, table, table.cells[[column]])[column]
         return attribute_groupings(title, lists, search)
     return [Grouping(title, join(names, table, table.categories(column).to_frame()).iloc[:, 0])]
+
+
+def split_spec(spec: str) -> tuple[str, str]:
+    """The path of a spec, and the columns after its colon if it has any."""
+    path, _, chosen = spec.rpartition(":")
+    return (
+        (path, chosen)
+        if Path(path).expanduser().is_file() and not Path(spec).exists()
+        else (spec, "")
+    )
 
 
 def clustered(title: str, descriptors: pd.DataFrame, search: Search) -> Grouping:

@@ -1,9 +1,10 @@
 """Pairs inputs with targets by name, never by order."""
 
-import os
+import operator
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from itertools import takewhile
 from typing import NamedTuple
 
 from cardie_jax.data.listing import Skipped, split_suffix
@@ -41,7 +42,7 @@ def pair_names(
     if pairing.targets and (tags or not one_folder):
         return pairing
     guess, count = _suggest(inputs, targets, one_folder)
-    if pairing.targets and 2 * count < 0.9 * len(inputs):
+    if pairing.targets and count < max(2, 0.45 * len(inputs)):
         return pairing  # A folder of unrelated names, compared with itself.
     if count and one_folder:
         swapped = ":".join(reversed(guess.split(":")))
@@ -111,7 +112,7 @@ def _difference(first: str, second: str) -> str:
     """The words by which two names differ, as tags; empty if they differ in a number."""
     words = [_WORDS.findall(first), _WORDS.findall(second)]
     for _ in ("from the start", "from the end"):
-        shared = len(os.path.commonprefix(words))
+        shared = sum(takewhile(bool, map(operator.eq, *words)))
         words = [side[shared:][::-1] for side in words]
     tags = ":".join("".join(side) for side in words)
     return "" if tags == ":" or tags.count(":") > 1 or re.search(r"\d", tags) else tags

@@ -5,19 +5,20 @@ import functools
 import hashlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Shaped, UInt16
+from jaxtyping import Array, Shaped, UInt16, UInt32
 
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.data.parallel import batched
 from cardie_jax.data.source import Source
 from cardie_jax.data.srgb import as_dtype
+from cardie_jax.imaging.alignment import phase_shift
 from cardie_jax.imaging.descriptors import describe, exact_median, luminance_levels
 from cardie_jax.imaging.features import FEATURES, sample_features
 from cardie_jax.imaging.hue import HueRule
@@ -45,6 +46,10 @@ class Sample(NamedTuple):
     def grid(self) -> Shaped[np.ndarray, "128 128 3"]:
         """The pixels that descriptors see."""
         return self.pixels[:GRID, :GRID]
+
+
+Fetch = Callable[[Iterable[str]], list[Sample]]
+"""Gives the samples of images by name."""
 
 
 def sample_of(
@@ -116,20 +121,31 @@ def _measure(samples: Array, targets: Array | None, hue: tuple, fit_side: int) -
         "descriptors": describe(grids, HueRule(*hue)),
         "features": sample_features(samples),
         "levels": levels[0].reshape(BATCH, -1),
-        "thumbnails": tuple(_thumbnails(side) for side in levels),
+        "thumbnails": tuple(_shrink(side, 8).astype(jnp.uint16) for side in levels),
+        "digests": _digests(grids),
     }
     if targets is not None:
         lights = (pick_grid(side[..., None], fit_side).reshape(BATCH, -1) for side in levels)
         colors = (pick_grid(side, FIT_SIDE).reshape(BATCH, -1, 3) for side in (grids, targets))
         results["fit"] = fit_naka_rushton(*lights)
         results["tone_sums"] = tone_sums(*colors)
+        results["shifts"] = phase_shift(*(jnp.sqrt(_shrink(side, 2)) for side in levels))
         results["input_psnr"] = psnr(grids, targets)
     return results
 
 
-def _thumbnails(levels: UInt16[Array, "batch 128 128"]) -> UInt16[Array, "batch 16 16"]:
-    rows = functools.reduce(jnp.add, [levels[:, k::8].astype(jnp.uint32) for k in range(8)])
-    return (rows.reshape(-1, 16, 16, 8).sum(axis=-1) // 64).astype(jnp.uint16)
+def _shrink(levels: UInt16[Array, "batch 128 128"], factor: int) -> UInt32[Array, "batch h w"]:
+    rows = functools.reduce(
+        jnp.add, [levels[:, k::factor].astype(jnp.uint32) for k in range(factor)]
+    )
+    return functools.reduce(jnp.add, [rows[..., k::factor] for k in range(factor)]) // factor**2
+
+
+def _digests(grids: UInt16[Array, "batch 128 128 3"]) -> UInt32[Array, "batch 2"]:
+    """Two sums of the values times fixed random words: a universal hash."""
+    values = grids.reshape(len(grids), -1).astype(jnp.uint32)
+    words = np.random.default_rng(0).integers(2**32, size=(2, values.shape[1]), dtype=np.uint32)
+    return jnp.stack([(values * row).sum(axis=1) for row in words], axis=1)
 
 
 class _MeanImage:
@@ -156,7 +172,7 @@ class _MeanImage:
 def _measurements(rows: list[tuple], arrays: dict, mean_image: np.ndarray) -> Measurements:
     names, delta_variance, out_of_range = zip(*rows, strict=True)
     median, shares = arrays["descriptors"]
-    columns = {"image": names, "median_luminance": exact_median(median)}
+    columns: dict[str, Any] = {"image": names, "median_luminance": exact_median(median)}
     sums: ToneSums | None = arrays.get("tone_sums")
     if sums is not None:
         fit: Fit = arrays["fit"]
@@ -165,4 +181,14 @@ def _measurements(rows: list[tuple], arrays: dict, mean_image: np.ndarray) -> Me
         columns |= {"input_psnr": arrays["input_psnr"]}
     table = pd.DataFrame(columns | dict(zip(FEATURES, arrays["features"].T, strict=True)))
     clipped = table["image"][list(out_of_range)].tolist()
-    return Measurements(table, shares, mean_image, arrays["thumbnails"], sums, clipped)
+    digests = arrays["digests"].view(np.uint64)[:, 0]
+    return Measurements(
+        table,
+        shares,
+        mean_image,
+        arrays["thumbnails"],
+        digests,
+        sums,
+        arrays.get("shifts"),
+        clipped,
+    )

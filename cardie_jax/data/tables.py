@@ -97,10 +97,10 @@ def read_table(path: str | Path) -> Table:
     try:
         require(path.stat().st_size <= MAX_BYTES, f"{path} is above the limit of 1 GiB: split it.")
         text = path.read_text(encoding="utf-8-sig")
-        head = list(itertools.islice(io.StringIO(text[: 2**22]), 200))
+        head = list(itertools.islice(io.StringIO(text[: 2**24]), 200))
         delimiter = max(",;\t|", key=lambda candidate: _regularity(head, candidate))
         line, titles = _header(head, delimiter, path)
-        cells = _body(text, delimiter, line, len(titles))
+        cells = _body(text[sum(map(len, head[:line])) :], delimiter, line, len(titles))
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; give a CSV file.") from error
     except UnicodeDecodeError as error:
@@ -147,7 +147,6 @@ def _body(text: str, delimiter: str, header_line: int, width: int) -> pd.DataFra
         io.BytesIO(text.encode()),
         sep=delimiter,
         names=range(width),
-        skiprows=header_line,
         dtype=str,
         na_filter=False,
         skip_blank_lines=False,

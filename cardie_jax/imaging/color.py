@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Shaped, UInt16
 from cardie_jax.errors import require
 
 AnyArray: TypeAlias = jax.Array | np.ndarray
-ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array)
+ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array, AnyArray)
 Images: TypeAlias = Shaped[AnyArray, "*batch h w 3"]
 Mask: TypeAlias = Shaped[AnyArray, "*#batch h w"]
 """True on real pixels and False on padding, which then stays out of an image's statistics."""
@@ -38,7 +38,7 @@ def white(dtype: DTypeLike) -> int:
         np.dtype(dtype) in (np.uint8, np.uint16),
         f"Pixels must be uint8, uint16 or float in [0, 1], not {np.dtype(dtype)}.",
     )
-    return int(np.iinfo(np.dtype(dtype)).max)
+    return 256 ** np.dtype(dtype).itemsize - 1
 
 
 def to_float(values: Shaped[AnyArray, "*shape"]) -> Float[Array, "*shape"]:

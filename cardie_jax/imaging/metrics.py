@@ -53,7 +53,7 @@ def score_any_size(
         for x in range(0, width, _TILE):
             pair = (pad_to(im[y : y + side, x : x + side], side, side) for im in (output, target))
             tiles.append(_tile_sums(*pair, height - y, width - x))
-    error, similarity = np.sum(jax.device_get(tiles), axis=0, dtype=np.float64)
+    error, similarity = np.array(jax.device_get(tiles), np.float64).sum(axis=0)
     windows = 3 * max(height - _TAPS + 1, 0) * max(width - _TAPS + 1, 0)
     return float(decibels(error / output.size)), float(similarity / windows) if windows else np.nan
 

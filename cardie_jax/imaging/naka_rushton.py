@@ -101,7 +101,8 @@ def _fit(before: Float[Array, " p"], after: Float[Array, " p"]) -> Fit:
     gamma, mu = state.best[0], jnp.exp(centre - state.best[1] / state.best[0])
     status = _status(before, after, gamma, mu)
     error = state.quadratic.value / len(before)
-    return Fit(*(jnp.where(status == 0, value, jnp.nan) for value in (gamma, mu, error)), status)
+    gamma, mu, error = jnp.where(status == 0, jnp.array([gamma, mu, error]), jnp.nan)
+    return Fit(gamma, mu, error, status)
 
 
 def _quadratic(x: Array, slope: Array, residual: Array) -> Quadratic:

@@ -1,31 +1,28 @@
 """The audit's report."""
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 import pandas as pd
 
 from cardie_jax.analysis.naming import OTHER
 from cardie_jax.analysis.profile import Cluster
 from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.scan import Sample
+from cardie_jax.data.scan import Fetch, Sample
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot
-from cardie_jax.report.drawing import brighten, picture
+from cardie_jax.report.drawing import DIM, brighten, picture
+from cardie_jax.report.health import health_blocks
 from cardie_jax.report.page import Block, Cell, Gallery, Page, Section, Table, Text
 from cardie_jax.report.relevance import grouping_blocks, operator_blocks
 from cardie_jax.report.wording import count, listing, number, skipped_section
 
-Fetch = Callable[[Iterable[str]], list[Sample]]
-
 _PER_GALLERY = 7
-_DIM = 0.2
-"""The median luminance under which a gallery gets a brightened row."""
 
 
-def audit_page(result: AuditResult, fetch: Fetch | None) -> Page:
-    """The report; `fetch` gives the samples of images by name, if there are images."""
+def audit_page(
+    result: AuditResult, fetch: Fetch | None = None, compared: Fetch | None = None
+) -> Page:
+    """The report; `fetch` and `compared` give the samples of the set and of a compared folder."""
     shown: dict[str, dict[str, Sample]] = {}
     if fetch:
         members = dict(list(result.images.groupby("cluster")))
@@ -36,6 +33,7 @@ def audit_page(result: AuditResult, fetch: Fetch | None) -> Page:
     sections = [
         Section("Clusters", [_cluster_table(result)]),
         Section("Galleries", _galleries(result, shown)),
+        Section("Health", health_blocks(result.images, fetch, compared) if fetch else []),
         Section("What the operator does", operator_blocks(result, samples)),
         Section("Other groupings", grouping_blocks(result)),
         Section("Luminance and hue", descriptor_plot(result, samples)),
@@ -83,7 +81,11 @@ def _cluster_table(result: AuditResult) -> Table:
         for cluster in clusters
     ]
     caption = "Each cluster is named after what most of its images have."
-    return Table(caption, ["Cluster", "Mostly", "Images", "Share", "", *columns], rows)
+    if result.profile and result.profile.leaves:
+        caption = (
+            "Each cluster is named after its gain: x4-warmer gets 4 times brighter, most in red."
+        )
+    return Table(caption, ["Cluster", "Descriptors", "Images", "Share", "", *columns], rows)
 
 
 def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list[Block]:
@@ -94,7 +96,7 @@ def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list
     for cluster in result.clusters:
         samples = shown[cluster.name].items()
         rows = {"input": [picture(name, s.grid, s.size) for name, s in samples]}
-        if np.median([medians[name] for name, _ in samples]) < _DIM:
+        if np.median([medians[name] for name, _ in samples]) < DIM:
             rows["brightened"] = [picture(name, brighten(s.grid), s.size) for name, s in samples]
         if targets := [picture(n, s.target, s.size) for n, s in samples if s.target is not None]:
             rows["target"] = targets

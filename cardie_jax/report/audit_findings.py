@@ -2,7 +2,8 @@
 
 from cardie_jax.analysis.naming import OTHER
 from cardie_jax.analysis.relevance import Relevance
-from cardie_jax.analysis.result import CARDIE, AuditResult
+from cardie_jax.analysis.result import AuditResult
+from cardie_jax.report.health import health_findings
 from cardie_jax.report.wording import count, interval, listing, number, skipped_findings
 
 _DARK_SET, _BRIGHT_SET = 0.2, 0.7
@@ -18,6 +19,7 @@ def audit_findings(result: AuditResult) -> list[str]:
         *_levels(result),
         *_operator(result),
         *_ranking(result),
+        *health_findings(result.images),
         *result.notes,
         *skipped_findings(result.skipped),
     ]
@@ -26,7 +28,7 @@ def audit_findings(result: AuditResult) -> list[str]:
 def _clusters(result: AuditResult) -> str:
     named = [cluster for cluster in result.clusters if cluster.name != OTHER]
     images = count(len(result.images), "image")
-    if result.clustering and result.clustering.silhouette is None:
+    if len(result.clusters) == 1 and not result.reused:
         return f"This set of {images} does not split: it is one cluster, {named[0].name}."
     if not named:
         return f"The profile has no cluster for any of the {images}."
@@ -47,8 +49,8 @@ def _shift(result: AuditResult) -> list[str]:
         return [f"The shares are close to the original set's: they differ by {moved:.0%} in all."]
     name = change.idxmax()
     return [
-        f"The shares differ from the original set's: {moved:.0%} of the images would have to change "
-        f"cluster to match it. {name} moves most, from {shift['original'][name]:.0%} "
+        f"The shares differ from the original set's: {moved:.0%} of the images would have to "
+        f"change cluster to match it. {name} moves most, from {shift['original'][name]:.0%} "
         f"to {shift['share'][name]:.0%}."
     ]
 
@@ -81,13 +83,14 @@ def _levels(result: AuditResult) -> list[str]:
 def _operator(result: AuditResult) -> list[str]:
     if not result.relevance:
         return []
-    relevance = result.relevance[CARDIE]
+    relevance = result.relevance[result.groupings[0].name]
     if result.measurements and result.measurements.tone_sums:
         return [_verdict(relevance, len(result.clusters))]
     symbols = {"gamma": "γ", "mu": "μ", "delta_variance": "the change of local variance"}
     shares = [f"{number(v, 'z.0%')} for {symbols[k]}" for k, v in relevance.explained.items()]
     return [
-        f"The share of the fits' rank variance that the clusters explain is {listing(shares) or 'unknown'}. "
+        "The share of the fits' rank variance that the clusters explain is "
+        f"{listing(shares) or 'unknown'}. "
         "Fits follow the input's histogram even if the operator does nothing, so a verdict "
         "needs the targets themselves."
     ]

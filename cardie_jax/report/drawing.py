@@ -16,6 +16,9 @@ BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#8c959f"
 PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#f0e442")
 """Okabe and Ito's colours, which stay distinct without full colour vision."""
 
+DIM = 0.2
+"""The median level under which a picture needs brightening."""
+
 _STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -60,6 +63,14 @@ def picture(
     small = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
     small.save(file := io.BytesIO(), "JPEG", quality=82)
     return Picture(name, _uri("image/jpeg", file.getvalue()))
+
+
+def legible(
+    name: str, pixels: Shaped[np.ndarray, "h w 3"], size: tuple[int, ...] | None = None
+) -> Picture:
+    """A `picture`, brightened if it is dark."""
+    dark = np.median(as_dtype(pixels[::4, ::4], np.float32)) < DIM
+    return picture(name, brighten(pixels) if dark else pixels, size)
 
 
 def brighten(pixels: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "h w 3"]:

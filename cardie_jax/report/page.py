@@ -16,7 +16,8 @@ class Text(NamedTuple):
     text: str
 
 
-class Cell(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Cell:
     """A table's cell that is more than text."""
 
     text: str
@@ -32,7 +33,8 @@ class Table(NamedTuple):
 
     caption: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Sequence[object]]
+    """Each cell is a string or a `Cell`."""
     style: str = ""
 
 

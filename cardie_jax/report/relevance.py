@@ -7,7 +7,7 @@ import pandas as pd
 
 from cardie_jax.analysis.naming import LUMINOSITIES
 from cardie_jax.analysis.relevance import ALPHA, MAX_TESTED, MIN_TESTED, Grouping, Relevance
-from cardie_jax.analysis.result import CARDIE, AuditResult
+from cardie_jax.analysis.result import AuditResult
 from cardie_jax.data.scan import Sample
 from cardie_jax.imaging.color import luminance
 from cardie_jax.imaging.hue import COLORS
@@ -30,7 +30,7 @@ def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Blo
     """Example fits, the parameters by cluster, and the clusters' indicator matrices."""
     if not result.relevance:
         return []
-    own = [grouping for grouping in result.groupings if grouping.name in (CARDIE, "luminosity")]
+    own = [result.groupings[0], *(g for g in result.groupings if g.name == "luminosity")]
     return [
         *_example_fits(result.images, samples),
         *_distributions(result),
@@ -42,9 +42,7 @@ def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Blo
 
 def grouping_blocks(result: AuditResult) -> list[Block]:
     """Every grouping side by side, then the make-up and matrices of those the user brought."""
-    others = [
-        grouping for grouping in result.groupings if grouping.name not in (CARDIE, "luminosity")
-    ]
+    others = [grouping for grouping in result.groupings[1:] if grouping.name != "luminosity"]
     blocks: list[Block] = [_comparison(result)] if others or result.relevance else []
     for grouping in others:
         blocks += [_make_up(grouping, result.images), *_matrices(grouping, result)]
@@ -62,6 +60,7 @@ def _example_fits(images: pd.DataFrame, samples: dict[str, Sample]) -> list[Bloc
     def draw(*panels: Any) -> None:
         for axes, row in zip(panels, examples.itertuples(), strict=True):
             sample = samples[row.image]
+            assert sample.target is not None
             x, y = (np.ravel(luminance(side))[::53] for side in (sample.grid, sample.target))
             light = np.linspace(0, x.max(), 100)
             axes.plot(x, y, ".", color=GREY, markersize=3)

@@ -37,7 +37,7 @@ def listing(words: Sequence[str], most: int = 8) -> str:
 def skipped_findings(skipped: pd.DataFrame) -> list[str]:
     """A sentence about the skipped files, if there are any."""
     return [
-        f"Skipped {count(len(skipped), 'file')}, listed in skipped.csv. The first is {image}: {why}."
+        f"Skipped {count(len(skipped), 'file')}, listed in skipped.csv. {image}: {why}."
         for image, why in skipped[:1].to_numpy()
     ]
 

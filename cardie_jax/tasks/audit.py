@@ -1,22 +1,21 @@
-"""The audit: describes, clusters, tests relevance, and writes the resampling."""
+"""The audit: describes, clusters, tests relevance, checks health, and writes the resampling."""
 
 import dataclasses
+import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 
-from cardie_jax.analysis.clustering import cluster
-from cardie_jax.analysis.naming import LUMINOSITIES, name_clusters
-from cardie_jax.analysis.profile import Profile, ProfileSettings, fit_flags, summarise
+from cardie_jax.analysis.health import check_health
+from cardie_jax.analysis.operator_clusters import log_gains, refitted_labels
+from cardie_jax.analysis.profile import Profile, ProfileSettings
+from cardie_jax.analysis.profiling import fit_profile, summarise
 from cardie_jax.analysis.relevance import Grouping, assess_relevance
-from cardie_jax.analysis.resampling import repeats
-from cardie_jax.analysis.result import CARDIE, AuditResult
-from cardie_jax.analysis.scenes import find_scenes
-from cardie_jax.data.descriptor_tables import read_descriptors, read_fits
-from cardie_jax.data.groupings import read_groupings
-from cardie_jax.data.scan import FIT_SIDE
+from cardie_jax.analysis.result import AuditResult, image_table
+from cardie_jax.data.descriptor_tables import read_fits
+from cardie_jax.data.groupings import read_groupings, split_spec
+from cardie_jax.data.scan import FIT_SIDE, scan
 from cardie_jax.data.source import PairSettings, Source, path_field
 from cardie_jax.data.tables import read_table
 from cardie_jax.data.writing import write_json, write_table
@@ -24,9 +23,11 @@ from cardie_jax.errors import UserError, require
 from cardie_jax.imaging.sampling import GRID
 from cardie_jax.report.audit import audit_page
 from cardie_jax.report.page import write_page
+from cardie_jax.report.wording import count
+from cardie_jax.tasks.audit_table import audit_table
 from cardie_jax.tasks.labelling import Samples, label_source
 from cardie_jax.tasks.presets import load_config
-from cardie_jax.tasks.settings import override
+from cardie_jax.tasks.settings import items, override
 from cardie_jax.tasks.task import Task
 from cardie_jax.tasks.workdir import Workdir
 
@@ -35,7 +36,7 @@ from cardie_jax.tasks.workdir import Workdir
 class AuditConfig(Task, ProfileSettings, PairSettings):
     """The settings of `audit`."""
 
-    writes = (
+    writes: ClassVar[tuple[str, ...]] = (
         "images.csv",
         "resampled.csv",
         "skipped.csv",
@@ -46,6 +47,8 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
 
     profile: str = path_field()
     """An earlier audit's profile.json, whose thresholds and clusters label these images."""
+    compare: str = path_field()
+    """Another folder, such as a test set, in which to look for the same scenes."""
     table: str = path_field()
     """A CSV file of descriptors to cluster in place of images."""
     columns: str = ""
@@ -60,113 +63,108 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
     def run(self, workdir: Workdir) -> list[str]:
         return write_audit(*self.analyse(), workdir)
 
-    def analyse(self) -> tuple[AuditResult, Samples | None]:
-        """Does everything but write."""
+    def analyse(self) -> tuple[AuditResult, list[Samples]]:
+        """Does everything but write; also returns the samples of `inputs` and of `compare`."""
         self._check()
         saved = Profile.load(self.profile) if self.profile else None
-        samples = None if self.table else Samples(Source(self))
-        result = self._from_images(samples, saved) if samples else self._from_table(saved)
-        names = result.images["image"]
+        compared = dataclasses.replace(self, inputs=self.compare, targets="")
+        folders = [Samples(Source(settings)) for settings in (self, compared) if settings.inputs]
+        if self.table:
+            result = audit_table(read_table(self.table), items(self.columns), self, saved)
+        else:
+            result = self._from_images(saved, *folders)
         if self.fits:
-            fits = read_fits(read_table(self.fits), names)
+            fits = read_fits(read_table(self.fits), result.images["image"])
             result.images = result.images.join(fits)
             if lacking := int(fits.isna().any(axis=1).sum()):
                 result.notes.append(
-                    f"{lacking} images have no usable fit in {Path(self.fits).name}."
+                    f"{Path(self.fits).name} has no usable fit for {count(lacking, 'image')}."
                 )
-        result.groupings = self._groupings(result)
+        self._add_groupings(result)
         if self.targets or self.fits:
-            _assess(result)
-        return result, samples
+            sums = result.measurements.tone_sums if result.measurements else None
+            result.relevance = {
+                g.name: assess_relevance(g, result.images, sums) for g in result.groupings
+            }
+        return result, folders
 
     def _check(self) -> None:
-        self.check_profile()
+        self.check_profile(paired=bool(self.targets or self.profile))
         require(
             self.inputs or self.table, "Set inputs to a folder of images, or table to a CSV file."
         )
         require(
-            not (self.table and (self.inputs or self.targets)), "Set table or inputs, not both."
+            not (self.table and (self.inputs or self.targets or self.compare)),
+            "Set table or folders of images, not both.",
         )
         require(not (self.fits and self.targets), "Set fits or targets, not both.")
         require(3 <= self.fit_side <= GRID, f"fit_side must be from 3 to {GRID}.")
-        for spec in filter(None, self.groups.split(",")):  # Before the images, which take long.
-            found = any(
-                Path(path).expanduser().is_file() for path in (spec, spec.rpartition(":")[0])
-            )
-            require(found, f"groups: there is no file {spec}.")
+        for path in filter(
+            None, [self.fits, *(split_spec(spec)[0] for spec in items(self.groups))]
+        ):
+            require(Path(path).expanduser().is_file(), f"There is no file {path}: give a CSV file.")
 
-    def _from_images(self, samples: Samples, saved: Profile | None) -> AuditResult:
+    def _from_images(
+        self, saved: Profile | None, samples: Samples, compared: Samples | None = None
+    ) -> AuditResult:
         measured, profile, clustering = label_source(samples, self, saved, self.fit_side)
-        flags = profile.flags(measured.table["median_luminance"], measured.color_shares)
-        table, source = measured.table, samples.source
-        own = self._table(table["image"], flags, profile.label_measured(measured))
-        own.insert(1, "median_luminance", table["median_luminance"])
+        table, source, labels = measured.table, samples.source, profile.label_measured(measured)
+        flags = profile.flags(table["median_luminance"], measured.color_shares)
+        images = image_table(table["image"], flags, labels, self)
+        images.insert(1, "median_luminance", table["median_luminance"])
         if source.targets:
-            own["target"] = table["image"].map(source.targets)
-        images = own.join(table.drop(columns=["image", "median_luminance"]))
-        clusters = summarise(own["cluster"].to_numpy(), flags, self.minority_share)
+            images["target"] = table["image"].map(source.targets)
+        health = check_health(measured, labels, scan(compared, self.hue) if compared else None)
+        images = images.join([table.drop(columns=["image", "median_luminance"]), health])
+        clusters = summarise(labels, flags, self.minority_share, profile.leaves)
         result = AuditResult(
-            images, clusters, profile, clustering, source.skipped_table(), measured
+            images,
+            clusters,
+            profile,
+            clustering,
+            saved is not None,
+            source.skipped_table(),
+            measured,
         )
         if clipped := measured.out_of_range:
             result.notes.append(
-                f"Values outside [0, 1] were clipped in {len(clipped)} of the float images, "
+                f"Values outside [0, 1] were clipped in {count(len(clipped), 'float image')}, "
                 f"such as {clipped[0]}."
             )
+        for image, reason in compared.source.skipped[:1] if compared else []:
+            result.notes.append(f"Not all of {self.compare} could be compared: {image}: {reason}.")
         return result
 
-    def _from_table(self, profile: Profile | None) -> AuditResult:
-        table = read_table(self.table)
-        values = read_descriptors(table, filter(None, self.columns.split(",")))
-        names = table.names() if table.name_column else pd.Series(np.arange(len(values)) + 1)
-        order = names.argsort(kind="stable").to_numpy()
-        names, values = (part.iloc[order].reset_index(drop=True) for part in (names, values))
-        clustering, boolean = None, (values.dtypes == "bool").all()
-        if profile is None and not boolean:
-            clustering = cluster(values.to_numpy(), self.search)
-            labels = name_clusters(values, clustering.labels)
-        else:
-            require(
-                boolean, "A profile labels flags and categories, not real values: drop profile."
-            )
-            if profile is None:
-                profile, clustering = fit_flags(values, self)
-            labels = profile.assign(_with_descriptors(values, profile, table.path))
-        clusters = summarise(labels, values, self.minority_share)
-        result = AuditResult(
-            self._table(names.astype(str), values, labels), clusters, profile, clustering
-        )
-        shown = ", ".join(values.columns[:12]) + (", …" if values.shape[1] > 12 else "")
-        result.notes.append(f"The descriptors read from {table.path.name} are {shown}.")
-        return result
-
-    def _table(
-        self, names: pd.Series, descriptors: pd.DataFrame, labels: np.ndarray
-    ) -> pd.DataFrame:
-        """The columns of images.csv that every audit has."""
-        flags = descriptors.select_dtypes(bool).astype(int)
-        levels = flags.filter(LUMINOSITIES)
-        if levels.shape[1] == 3 and (levels.sum(axis=1) == 1).all():
-            flags = flags.drop(columns=levels.columns)
-            flags.insert(0, "luminosity", levels.idxmax(axis=1))
-        counts = repeats(labels, n_overs=self.n_overs, minority_share=self.minority_share)
-        return names.to_frame("image").join(flags).assign(cluster=labels, repeats=counts)
-
-    def _groupings(self, result: AuditResult) -> list[Grouping]:
+    def _add_groupings(self, result: AuditResult) -> None:
         images = result.images
-        quality = result.clustering.best.quality if result.clustering else None
-        groupings = {CARDIE: Grouping(CARDIE, images["cluster"], quality)}
+        result.groupings = self._own_groupings(result)
         if "luminosity" in images:
-            groupings["luminosity"] = Grouping("luminosity", images["luminosity"])
-        for spec in filter(None, self.groups.split(",")):
+            result.groupings.append(Grouping("luminosity", images["luminosity"]))
+        for spec in items(self.groups):
             for grouping in read_groupings(spec, images["image"], self.search):
                 name = grouping.name
-                while name in groupings:
+                while any(name == earlier.name for earlier in result.groupings):
                     name += "′"
-                groupings[name] = dataclasses.replace(grouping, name=name)
+                result.groupings.append(dataclasses.replace(grouping, name=name))
                 if unknown := int(grouping.labels.isna().sum()):
                     result.notes.append(f"{name} has no group for {unknown} of the images.")
-        return list(groupings.values())
+
+    def _own_groupings(self, result: AuditResult) -> list[Grouping]:
+        """The audit's clusters and, if those are operator-aware, CARDIE's beside them."""
+        labels, measured = result.images["cluster"], result.measurements
+        if not (result.profile and result.profile.leaves):
+            return [
+                Grouping(
+                    "CARDIE", labels, result.clustering.best.quality if result.clustering else None
+                )
+            ]
+        if result.reused or not (measured and measured.tone_sums):
+            return [Grouping("operator-aware", labels)]
+        gains = log_gains(measured.tone_sums)
+        refit = functools.partial(refitted_labels, measured.features, gains, self.max_clusters)
+        plain, _ = fit_profile(measured, dataclasses.replace(self, clusters="cardie"))
+        beside = pd.Series(plain.label_measured(measured))
+        return [Grouping("operator-aware", labels, refit=refit), Grouping("CARDIE", beside)]
 
 
 def audit(
@@ -198,7 +196,7 @@ def audit(
 
 
 def write_audit(
-    result: AuditResult, samples: Samples | None, workdir: Workdir, preface: str = ""
+    result: AuditResult, folders: list[Samples], workdir: Workdir, preface: str = ""
 ) -> list[str]:
     """Writes the tables and the report, and returns the findings."""
     write_table(workdir / "images.csv", result.images)
@@ -207,26 +205,5 @@ def write_audit(
     write_json(workdir / "summary.json", result.summary)
     if result.profile:
         write_json(workdir / "profile.json", result.profile.to_json())
-    page = audit_page(result, samples.fetch if samples else None)
+    page = audit_page(result, *(samples.fetch for samples in folders))
     return write_page(workdir / "report.html", dataclasses.replace(page, preface=preface))
-
-
-def _assess(result: AuditResult) -> None:
-    measured = result.measurements
-    sums = measured.tone_sums if measured else None
-    scenes = find_scenes(*measured.thumbnails) if measured and sums else None
-    if scenes is not None:
-        result.images["scene"] = scenes
-    for grouping in result.groupings:
-        result.relevance[grouping.name] = assess_relevance(
-            grouping.labels, result.images, sums, scenes
-        )
-
-
-def _with_descriptors(flags: pd.DataFrame, profile: Profile, path: Path) -> pd.DataFrame:
-    """Adds the categories that the profile knows and no row of this table has."""
-    present = {name.partition("=")[0] for name in flags}
-    for name in profile.descriptors:
-        column = name.partition("=")[0]
-        require(column in present, f"{path} has no column {column!r}, which the profile needs.")
-    return flags.reindex(columns=profile.descriptors, fill_value=False)

@@ -39,7 +39,8 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
         require(self.inputs and self.targets and self.outputs, "Set inputs, targets and outputs.")
         self.check_profile()
         saved = Profile.load(self.profile) if self.profile else None
-        source, rows = Source(self), []
+        source = Source(self)
+        rows: list[tuple] = []
         measured, profile, _ = label_source(self._scored(source, rows), self, saved)
         images = pd.DataFrame(rows, columns=["image", "target", "output", "psnr", "ssim"])
         images.insert(3, "cluster", profile.label_measured(measured))

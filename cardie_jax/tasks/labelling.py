@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from cardie_jax.analysis.clustering import Clustering
 from cardie_jax.analysis.measurements import Measurements
-from cardie_jax.analysis.profile import Profile, ProfileSettings, fit_profile
+from cardie_jax.analysis.profile import Profile, ProfileSettings
+from cardie_jax.analysis.profiling import fit_profile
 from cardie_jax.data.parallel import thread_map
 from cardie_jax.data.scan import BATCH, FIT_SIDE, Sample, read_sample, scan
 from cardie_jax.data.source import Source

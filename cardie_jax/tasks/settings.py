@@ -80,3 +80,8 @@ def override(config: Any, settings: dict[str, Any]) -> None:
         *groups, leaf = name.split(".")
         if value is not None:
             setattr(getattr(config, groups[0]) if groups else config, leaf, value)
+
+
+def items(setting: str) -> list[str]:
+    """The entries of a setting that lists them with commas between."""
+    return [entry.strip() for entry in setting.split(",") if entry.strip()]

@@ -108,5 +108,6 @@ def _remove(path: Path) -> None:
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _PACKAGES:  # A plain checkout has no metadata of its own.
-        versions |= {name: found.version for found in importlib.metadata.distributions(name=name)}
+        for found in importlib.metadata.distributions(name=name):
+            versions.setdefault(name, found.version)
     return versions

@@ -46,8 +46,9 @@ def by_definition(distances, size):
 
     def follow(rows, birth):
         stability = 0.0
-        for level in np.unique(reach[np.ix_(rows, rows)])[::-1]:
-            if level == 0:
+        levels = iter(np.unique(reach[np.ix_(rows, rows)])[::-1])
+        while True:
+            if (level := next(levels)) == 0:
                 return np.inf, 0.0, []
             _, part = connected_components(reach[np.ix_(rows, rows)] < level)
             large = [rows[part == k] for k in np.flatnonzero(np.bincount(part) >= size)]

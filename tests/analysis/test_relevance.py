@@ -6,10 +6,10 @@ from scipy import stats
 from cardie_jax import repeats
 from cardie_jax.analysis.curve_gain import curve_gain, squared_errors
 from cardie_jax.analysis.intervals import mean_interval
-from cardie_jax.analysis.relevance import assess_relevance, explained_share, holm
+from cardie_jax.analysis.relevance import Grouping, assess_relevance, explained_share, holm
 from cardie_jax.analysis.resampling import minority_clusters
 from cardie_jax.analysis.scenes import find_scenes, scene_folds
-from cardie_jax.imaging.tone_sums import ToneSums, tone_sums
+from cardie_jax.imaging.tone_sums import BINS, ToneSums, tone_bins, tone_sums
 
 
 def sums_of(before, after):
@@ -21,12 +21,17 @@ def test_binned_sums_give_the_error_of_any_curve(rng):
     levels, after, curves = (
         rng.integers(0, 256, (4, 500, 3)),
         rng.random((4, 500, 3)),
-        rng.random((3, 256)),
+        rng.random((3, BINS)),
     )
-    expected = ((curves[np.arange(3), levels] - after) ** 2).mean(axis=(1, 2))
+    expected = ((curves[np.arange(3), tone_bins(257 * levels)] - after) ** 2).mean(axis=(1, 2))
     np.testing.assert_allclose(
         squared_errors(sums_of(levels / 255, after), np.arange(4), curves), expected, rtol=1e-4
     )
+
+
+def test_every_8_bit_level_has_a_bin_of_its_own():
+    bins = np.asarray(tone_bins(257 * np.arange(256)))
+    assert (len(set(bins)), bins.min(), bins.max()) == (256, 0, BINS - 1)
 
 
 def test_curve_gain_finds_a_planted_difference_and_nothing_else(rng):
@@ -36,7 +41,7 @@ def test_curve_gain_finds_a_planted_difference_and_nothing_else(rng):
         before, before + 0.06 * groups[:, None, None] + rng.normal(0, 0.03, before.shape)
     )
     assert curve_gain(sums, groups, scenes).mean == pytest.approx(10 * np.log10(2), abs=0.1)
-    assert curve_gain(sums, rng.permutation(groups), scenes).mean < 0.05
+    assert curve_gain(sums, scenes // 50, scenes).mean < 0.05
     assert curve_gain(sums, groups, scenes % 4) is None
 
 
@@ -62,7 +67,7 @@ def test_holm_by_hand():
 def test_ks_indicators_and_small_groups(rng):
     labels = pd.Series(["a"] * 40 + ["b"] * 40 + ["c"] * 40 + ["tiny"] * 3 + [None])
     fits = pd.DataFrame({"gamma": np.resize(rng.normal(size=40), 124), "mu": 1.0 * (labels == "c")})
-    found = assess_relevance(labels, fits)
+    found = assess_relevance(Grouping("mine", labels), fits)
     assert (found.indicator("tone")["p"] < 0.05).to_dict() == {
         ("a", "b"): False,
         ("a", "c"): True,

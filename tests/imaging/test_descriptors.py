@@ -41,7 +41,7 @@ def test_descriptors_match_numpy(photo, rng, preset, divisor):
     ("color", "called"),
     [
         ((255, 0, 0), ["red", "green", None]),
-        ((100, 150, 235), ["blue", "magenta", "yellow"]),
+        ((80, 150, 230), ["blue", "magenta", "yellow"]),
         ((240, 130, 40), ["red", None, "blue"]),
         ((200, 200, 200), [None, "red", "red"]),
     ],

@@ -45,7 +45,7 @@ def test_tone_mappers_treat_each_image_alone_and_stay_finite(photo, operator):
 @pytest.mark.parametrize("level", [30, 128, 200])
 def test_noise_has_the_stated_variance(level, harder):
     key = noise_key(0, "a.png")
-    a, b = noise_parameters(jax.random.split(key)[0], harder)
+    a, b = noise_parameters(jax.random.split(key)[0], harder).tolist()
     noisy = 255 * add_noise(key, flat(level / 255, (200, 200), np.float32), harder=harder)
     assert noisy.var() == pytest.approx(a * level + b, rel=0.02)
     assert noisy.mean() == pytest.approx(level, abs=0.15)

@@ -68,7 +68,7 @@ def test_an_operator_that_ignores_clusters_is_said_to(lit_set, tmp_path, targets
 
 
 def test_descriptors_are_the_same_without_targets(lit_set, audited):
-    alone = audit(lit_set / "inputs").images
+    alone = audit(lit_set / "inputs").images.drop(columns="scene")  # Targets can link scenes.
     pd.testing.assert_frame_equal(alone, audited[0].images[alone.columns])
 
 

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint parity benchmarks constraints
+
+demo: $(VENV)/.installed
+	$(BIN)/cardie --config=demo
+
+test: lint
+	$(BIN)/pytest -n 2 -q
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The references need PyTorch, which the product does not: they get an environment of their own.
+parity:
+	$(MAKE) VENV=.venv-parity .venv-parity/.parity
+	.venv-parity/bin/pytest -q tests/parity
+
+benchmarks: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks $(ROWS)
+
+constraints: $(VENV)/.test
+	$(BIN)/pip install -q uv
+	$(BIN)/uv pip compile -q setup.py --extra test --universal --python-version 3.11 \
+		--no-header --no-annotate --upgrade -o constraints.txt
+
+$(VENV)/.installed: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.test $(VENV)/.parity $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.installed
+	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	touch $@

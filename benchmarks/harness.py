@@ -1,0 +1,86 @@
+"""Timing, and the row that every benchmark reports."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+
+class Timing(NamedTuple):
+    """Seconds for one call."""
+
+    best: float
+    compile: float = 0.0
+    """How much longer the first call took."""
+    peak_gb: float | None = None
+
+
+class Row(NamedTuple):
+    """Our time beside a peer's for the same work. `must` and `goal` are speed-ups."""
+
+    work: str
+    peer: str
+    ours: Timing
+    theirs: Timing
+    must: float | None = None
+    goal: float | None = None
+
+    def cells(self) -> list[str]:
+        ratio = self.theirs.best / self.ours.best
+        targets = {"must": self.must, "goal": self.goal}
+        verdicts = [
+            f"{k} {v:g}× {'met' if ratio >= v else 'MISSED'}" for k, v in targets.items() if v
+        ]
+        seconds = [f"{value:.3g}" for value in (self.ours.best, self.theirs.best)]
+        compiling = f"{self.ours.compile:.2g}" if self.ours.compile > 0.05 else ""
+        peak = f"{self.ours.peak_gb:.2f}" if self.ours.peak_gb else ""
+        speed_up = f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+        return [self.work, self.peer, *seconds, speed_up, ", ".join(verdicts), compiling, peak]
+
+
+HEADER = ["Work", "Peer", "Ours, s", "Peer, s", "Speed-up", "Target", "Compile, s", "Peak, GB"]
+
+
+def time_call(function: Callable[[], object], repeats: int = 5) -> Timing:
+    """The best of `repeats` calls after a first one, waiting for their results."""
+    seconds = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        jax.block_until_ready(function())
+        seconds.append(time.perf_counter() - start)
+    best = min(seconds[1:] or seconds)
+    return Timing(best, seconds[0] - best)
+
+
+def time_process(*args: str | Path, repeats: int = 0) -> Timing:
+    """A whole Python process: first with an empty compilation cache, then `repeats` more times."""
+    seconds, peak = [], 0.0
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as log:
+        for _ in range(repeats + 1):
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+            start = time.perf_counter()
+            process = subprocess.Popen(
+                [sys.executable, *args], env=environment, stdout=log, stderr=log
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds.append(time.perf_counter() - start)
+            if status:
+                log.seek(0)
+                raise RuntimeError(log.read().decode()[-2000:])
+            peak = max(peak, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
+    best = min(seconds[1:] or seconds)
+    return Timing(best, seconds[0] - best, peak)
+
+
+def time_command(preset: str, repeats: int = 1, **settings: object) -> Timing:
+    """`time_process` of one of our commands, each time from scratch."""
+    flags = [f"--config.{name}={value}" for name, value in settings.items()]
+    with tempfile.TemporaryDirectory() as workdir:
+        command = ["-m", "cardie_jax.main", f"--config={preset}", f"--workdir={workdir}"]
+        return time_process(*command, *flags, "--overwrite", repeats=repeats)
