@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array
+from jaxtyping import Array, UInt8
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, Mask, from_float, to_float
@@ -46,6 +46,12 @@ CONDITIONS: dict[str, Callable[..., Images]] = {
     "fog": fog,
     "dark_rainy": dark_rainy,
 }
+
+
+def truncate(images: Images) -> UInt8[Array, "*batch h w 3"]:
+    """Rounds down to 8 bits, as the paper's code does between a condition and an enhancer."""
+    margin = 1e-3  # Keeps a whole level whole despite float32's rounding.
+    return (jnp.clip(to_float(images), 0, 1) * 255 + margin).astype(jnp.uint8)
 
 
 def _checked(strength: ArrayLike) -> Array:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, Mask, from_float, to_float, to_uint16, white
-from cardie_jax.imaging.per_image import extent, per_image
+from cardie_jax.imaging.per_image import extent, map_batch, per_batch, per_image
 
 
 def equalize(images: Images, *, mask: Mask | None = None) -> Images:
@@ -17,7 +17,7 @@ def equalize(images: Images, *, mask: Mask | None = None) -> Images:
     For uint8, V is exactly that of OpenCV's `equalizeHist`. Other dtypes are counted in 65,536
     levels. An image whose V is constant is left as it is.
     """
-    return per_image(_equalize, images, mask)
+    return per_batch(_equalize, images, mask)
 
 
 def clahe(
@@ -45,7 +45,7 @@ def auto_levels(images: Images, clip: float = 0.005, *, mask: Mask | None = None
     return per_image(_auto_levels, images, mask, clip)
 
 
-def hsv_value(image: Shaped[Array, "h w 3"]) -> Shaped[Array, "h w"]:
+def hsv_value(image: Shaped[Array, "*shape 3"]) -> Shaped[Array, "*shape"]:
     """V = max(R, G, B), which is several times faster written out than as a reduction."""
     return jnp.maximum(jnp.maximum(image[..., 0], image[..., 1]), image[..., 2])
 
@@ -68,18 +68,27 @@ def _look_up(table: Array, indices: Array) -> Array:
     return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _equalize(image: Array, mask: Array | None) -> Array:
-    pixels = _levels(image)
-    value, top = hsv_value(pixels), white(pixels.dtype)
+def _equalize(images: Array, masks: Array | None) -> Array:
+    """Only the counting goes image by image: XLA spreads the rest over a CPU's cores."""
+    pixels = _levels(images)
+    values = hsv_value(pixels)
+    gains = map_batch(_equalizing_gains, values, masks)
+    if images.dtype == jnp.uint8:  # Looking up the result by V and channel value is faster still.
+        tables = map_batch(_gain_table, gains)
+        return jax.vmap(_look_up)(tables, values.astype(jnp.int32)[..., None] * 256 + pixels)
+    return from_float(to_float(pixels) * jax.vmap(_look_up)(gains, values)[..., None], images.dtype)
+
+
+def _equalizing_gains(value: Array, mask: Array | None) -> Float[Array, " levels"]:
+    top = white(value.dtype)
     counts = _count(value, top + 1, mask)
     above = jnp.cumsum(counts) - counts[jnp.argmax(counts > 0)]
     target = jnp.round(above * (jnp.float32(top) / jnp.maximum(above[-1], 1)))
-    gain = jnp.where(above[-1] > 0, target / jnp.maximum(jnp.arange(top + 1), 1), 1)
-    if image.dtype == jnp.uint8:  # One table holds the answer for every V and channel value.
-        table = from_float(jnp.outer(gain / top, jnp.arange(256)), jnp.uint8).ravel()
-        table = jax.lax.optimization_barrier(table)
-        return _look_up(table, value.astype(jnp.int32)[..., None] * 256 + image)
-    return from_float(pixels * _look_up(gain / top, value)[..., None], image.dtype)
+    return jnp.where(above[-1] > 0, target / jnp.maximum(jnp.arange(top + 1), 1), 1)
+
+
+def _gain_table(gains: Float[Array, " 256"]) -> Shaped[Array, " 256*256"]:
+    return from_float(jnp.outer(gains, jnp.arange(256) / 255), jnp.uint8).ravel()
 
 
 def _auto_levels(image: Array, mask: Array | None, clip: Array) -> Array:

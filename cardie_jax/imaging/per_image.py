@@ -32,6 +32,17 @@ def per_image(
 
     New values of `args` reuse the compiled code; new values of `static` do not.
     """
+    return per_batch(_map_images, images, mask, *args, each=function, **static)
+
+
+def per_batch(
+    function: Callable[..., Array],
+    images: Images,
+    mask: Mask | None,
+    *args: Any,
+    **static: Hashable,
+) -> Shaped[Array, "*batch h w 3"]:
+    """As `per_image`, for a `function` of images and masks that have exactly one batch axis."""
     check_images(images)
     if mask is not None:
         sizes = zip(mask.shape[::-1], images.shape[-2::-1], strict=False)
@@ -39,21 +50,26 @@ def per_image(
             2 <= mask.ndim < images.ndim and all(size in (1, full) for size, full in sizes),
             f"A mask of shape {mask.shape} does not fit these images: use {images.shape[:-1]}.",
         )
-    return _per_image(function, tuple(static.items()), images, mask, args)
+    return _per_batch(function, tuple(static.items()), images, mask, args)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _per_image(
+def _per_batch(
     function: Callable[..., Array], static: tuple, images: Array, mask: Array | None, args: tuple
 ) -> Array:
-    def apply(image: Array, mask: Array | None) -> Array:
-        result = function(image, mask, *args, **dict(static))
-        return result if mask is None else jnp.where(mask[..., None], result, image)
-
     flat = images.reshape(-1, *images.shape[-3:])
     if mask is not None:
         mask = jnp.broadcast_to(mask.astype(bool), images.shape[:-1]).reshape(flat.shape[:-1])
-    return map_batch(apply, flat, mask).reshape(images.shape)
+    results = function(flat, mask, *args, **dict(static))
+    if mask is not None:
+        results = jnp.where(mask[..., None], results, flat)
+    return results.reshape(images.shape)
+
+
+def _map_images(
+    images: Array, masks: Array | None, *args: Any, each: Callable[..., Array], **static: Hashable
+) -> Array:
+    return map_batch(lambda image, mask: each(image, mask, *args, **static), images, masks)
 
 
 def extent(image: Array, mask: Array | None, axis: int) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ attributes on whatever that returns, or allocate any amount of memory.
 import dataclasses
 import pickletools
 import re
+from collections.abc import Callable
 from typing import IO, Any
 
 from cardie_jax.errors import require
@@ -33,11 +34,10 @@ class Record:
     state: Any = None
 
 
-def read_pickle(file: IO[bytes], persistent_ids: list | None = None) -> Any:
+def read_pickle(file: IO[bytes], persistent_load: Callable[[Any], Any] = lambda id_: id_) -> Any:
     """The next pickle in `file`, as built-in containers and `Record`s.
 
-    An `OrderedDict` becomes a dict. A persistent id stands for itself, and is also added to
-    `persistent_ids`.
+    An `OrderedDict` becomes a dict. A persistent id is replaced by `persistent_load` of it.
     """
     stacks: list[list] = [[]]
     memo: dict[int, Any] = {}
@@ -48,9 +48,9 @@ def read_pickle(file: IO[bytes], persistent_ids: list | None = None) -> Any:
             memo[len(memo) if argument is None else argument] = stacks[-1][-1]
         elif opcode.name in ("BINGET", "LONG_BINGET"):
             stacks[-1].append(memo[argument])  # type: ignore[index]
-        elif opcode.name == "BINPERSID" and persistent_ids is not None:
-            persistent_ids.append(stacks[-1][-1])
-        elif opcode.name not in ("PROTO", "FRAME", "STOP", "BINPERSID"):
+        elif opcode.name == "BINPERSID":
+            stacks[-1].append(persistent_load(stacks[-1].pop()))
+        elif opcode.name not in ("PROTO", "FRAME", "STOP"):
             marked = pickletools.markobject in opcode.stack_before
             count = _TAKES.get(opcode.name, 0)
             items = stacks.pop() if marked else [stacks[-1].pop() for _ in range(count)][::-1]

@@ -55,7 +55,8 @@ def _suppress(boxes: Array, scores: Array, iou: float, limit: int) -> Detections
     def take_best(state: tuple) -> tuple:
         count, scores, best, found = state
         label = best.argmax()
-        index = scores[label].argmax()
+        # The same as argmax, which XLA does not vectorise.
+        index = jnp.where(scores[label] == best[label], jnp.arange(len(boxes)), len(boxes)).min()
         detection = Detections(boxes[index], best[label], label)
         found = jax.tree.map(lambda all_, one: all_.at[count].set(one), found, detection)
         gone = (_overlap(boxes[index], corners) > iou) | (jnp.arange(len(boxes)) == index)

@@ -60,9 +60,15 @@ def read_legacy(content: bytes) -> dict[str, np.ndarray]:
     require(read_pickle(file) == _MAGIC_NUMBER, "it is a pickle that PyTorch did not write")
     _version, system = read_pickle(file), read_pickle(file)
     require(system["little_endian"], "it is big-endian")
-    references: list[Any] = []
-    root, keys = read_pickle(file, references), read_pickle(file)
-    types = {_text(key): _DTYPES[kind.name] for _, kind, key, *_ in references}
+    types: dict[str, Any] = {}
+
+    def persistent_load(reference: tuple) -> Any:
+        if reference[0] == "module":  # A class, and its source code, which goes unread.
+            return reference[1]
+        types[_text(reference[2])] = _DTYPES[reference[1].name]
+        return reference
+
+    root, keys = read_pickle(file, persistent_load), read_pickle(file)
     storages = {}
     for key in map(_text, keys):
         size = int.from_bytes(file.read(8), "little") * np.dtype(types[key]).itemsize
@@ -103,7 +109,7 @@ def _tensor(
     shape: tuple[int, ...],
     strides: tuple[int, ...],
 ) -> np.ndarray:
-    """A view of a storage, which takes no memory of its own whatever shape it claims."""
+    """A view of a storage, which it may neither leave nor, by repeating values, outgrow."""
     _, kind, key, _device, _size, *view = reference
     values = np.frombuffer(storage(_text(key)), _DTYPES[kind.name])
     start = view[0][1] if view and view[0] else 0
@@ -114,7 +120,8 @@ def _tensor(
     )
     values = values[start + offset :]
     reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    require(reach < len(values) or not math.prod(shape), f"its tensor {name!r} is cut short")
+    size = math.prod(shape)
+    require(not size or max(reach, size - 1) < len(values), f"its tensor {name!r} is cut short")
     steps = [stride * values.itemsize for stride in strides]
     return np.ndarray(shape, values.dtype, values.view(np.uint8), strides=steps)
 

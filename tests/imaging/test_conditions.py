@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from cardie_jax.errors import UserError
-from cardie_jax.imaging.conditions import CONDITIONS, dark, fog
+from cardie_jax.imaging.conditions import CONDITIONS, dark, fog, truncate
 
 
 def printed_rain(x):
@@ -35,6 +35,12 @@ def test_harm_grows_from_nothing_with_strength(name, photo):
     harm = np.abs(np.asarray(results, float) - image).mean((1, 2, 3))
     assert harm[0] == 0
     assert (np.diff(harm) > 0).all()
+
+
+def test_truncation_is_integer_division():
+    levels = np.arange(256, dtype=np.uint8).reshape(16, 16, 1).repeat(3, -1)
+    np.testing.assert_array_equal(truncate(levels), levels)
+    np.testing.assert_array_equal(truncate(dark(levels / 255)), levels // 8)
 
 
 def test_strength_counts_stops(photo):

@@ -70,3 +70,13 @@ def test_single_pixels_stay_in_range(operator):
 def test_wrong_arrays_are_refused(operator, images, mask, message):
     with pytest.raises(UserError, match=message):
         operator(images, mask=mask)
+
+
+@every_operator
+def test_the_accelerator_path_gives_the_same(operator, batch, monkeypatch):
+    mask = np.ones(batch.shape[:-1], bool)
+    mask[1, 30:], mask[1, :, 41:] = False, False
+    expected = operator(batch, mask=mask)
+    monkeypatch.setattr("jax.lax.platform_dependent", lambda *args, cpu, default: default(*args))
+    result = operator(batch[None], mask=mask[None])[0]  # A new shape, so that it is traced again.
+    np.testing.assert_allclose(levels(result), expected, atol=1)
