@@ -43,8 +43,8 @@ class Leaf:
 
 def leaf_index(leaves: list[Leaf], features: ArrayT) -> ArrayT:
     """The leaf of each row of `features` (..., F), on the host or, under `jit` too, the device."""
-    lower = np.float32([[leaf.lower.get(name, -np.inf) for name in FEATURES] for leaf in leaves])
-    upper = np.float32([[leaf.upper.get(name, np.inf) for name in FEATURES] for leaf in leaves])
+    lower = np.array([[leaf.lower.get(f, -np.inf) for f in FEATURES] for leaf in leaves], "f4")
+    upper = np.array([[leaf.upper.get(f, np.inf) for f in FEATURES] for leaf in leaves], "f4")
     values = features[..., None, :]
     return ((values >= lower) & (values < upper)).all(axis=-1).argmax(axis=-1)
 

@@ -1,7 +1,5 @@
 """The one streaming pass that turns images into `Measurements`."""
 
-import dataclasses
-import functools
 import hashlib
 import heapq
 from collections import defaultdict
@@ -9,28 +7,24 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Shaped, UInt16, UInt32
+from jaxtyping import Shaped, UInt16
 
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.data.parallel import batched
 from cardie_jax.data.source import Source
 from cardie_jax.data.srgb import as_dtype
-from cardie_jax.imaging.alignment import phase_shift
-from cardie_jax.imaging.descriptors import describe, exact_median, luminance_levels
-from cardie_jax.imaging.features import FEATURES, sample_features
+from cardie_jax.imaging.batch_measures import FIT_SIDE, measure_batch
+from cardie_jax.imaging.descriptors import exact_median
+from cardie_jax.imaging.features import FEATURES
 from cardie_jax.imaging.hue import HueRule
-from cardie_jax.imaging.metrics import psnr
-from cardie_jax.imaging.naka_rushton import Fit, fit_naka_rushton
+from cardie_jax.imaging.naka_rushton import Fit
 from cardie_jax.imaging.sampling import GRID, pick_grid, pick_sample
-from cardie_jax.imaging.tone_sums import ToneSums, tone_sums
+from cardie_jax.imaging.tone_sums import ToneSums
 from cardie_jax.imaging.variance import local_variance_any_size
 
 BATCH = 32
-FIT_SIDE = 64
-"""Fits and tone curves see a regular choice of this many pixels along each side."""
 
 
 class Sample(NamedTuple):
@@ -93,9 +87,9 @@ def scan(
         rows += [(name, sample.delta_variance, sample.out_of_range) for name, sample in batch]
         inputs = _stack([sample.pixels for _, sample in batch])
         targets = None if batch[0][1].target is None else _stack([s.target for _, s in batch])
-        measured = _measure(inputs, targets, dataclasses.astuple(hue), fit_side)
+        measured = measure_batch(inputs, targets, hue, fit_side)
         results = jax.tree.map(lambda array: np.asarray(array)[: len(batch)], measured)  # noqa: B023
-        mean_image.add(results.pop("levels"))
+        mean_image.add(results.pop("levels").reshape(len(batch), -1))
         for key, value in results.items():
             arrays[key].append(jax.tree.map(np.copy, value))
     joined = {key: jax.tree.map(_join, *arrays.pop(key)) for key in list(arrays)}
@@ -111,41 +105,6 @@ def _stack(images: list) -> UInt16[np.ndarray, "batch h w 3"]:
 
 def _join(*parts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts)
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _measure(samples: Array, targets: Array | None, hue: tuple, fit_side: int) -> dict:
-    grids = samples[:, :GRID, :GRID]
-    levels = [luminance_levels(side) for side in (grids, targets) if side is not None]
-    results = {
-        "descriptors": describe(grids, HueRule(*hue)),
-        "features": sample_features(samples),
-        "levels": levels[0].reshape(BATCH, -1),
-        "thumbnails": tuple(_shrink(side, 8).astype(jnp.uint16) for side in levels),
-        "digests": _digests(grids),
-    }
-    if targets is not None:
-        lights = (pick_grid(side[..., None], fit_side).reshape(BATCH, -1) for side in levels)
-        colors = (pick_grid(side, FIT_SIDE).reshape(BATCH, -1, 3) for side in (grids, targets))
-        results["fit"] = fit_naka_rushton(*lights)
-        results["tone_sums"] = tone_sums(*colors)
-        results["shifts"] = phase_shift(*(jnp.sqrt(_shrink(side, 2)) for side in levels))
-        results["input_psnr"] = psnr(grids, targets)
-    return results
-
-
-def _shrink(levels: UInt16[Array, "batch 128 128"], factor: int) -> UInt32[Array, "batch h w"]:
-    rows = functools.reduce(
-        jnp.add, [levels[:, k::factor].astype(jnp.uint32) for k in range(factor)]
-    )
-    return functools.reduce(jnp.add, [rows[..., k::factor] for k in range(factor)]) // factor**2
-
-
-def _digests(grids: UInt16[Array, "batch 128 128 3"]) -> UInt32[Array, "batch 2"]:
-    """Two sums of the values times fixed random words: a universal hash."""
-    values = grids.reshape(len(grids), -1).astype(jnp.uint32)
-    words = np.random.default_rng(0).integers(2**32, size=(2, values.shape[1]), dtype=np.uint32)
-    return jnp.stack([(values * row).sum(axis=1) for row in words], axis=1)
 
 
 class _MeanImage:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, UInt16
 
 from cardie_jax.imaging.color import LUMA, AnyArray, Images, check_images, to_uint16
 from cardie_jax.imaging.hue import HueRule, color_shares
-from cardie_jax.imaging.sampling import GRID, pick_grid
+from cardie_jax.imaging.sampling import GRID, map_in_cache, pick_grid
 
 
 class Descriptors(NamedTuple):
@@ -39,9 +39,13 @@ def describe(images: Images, hue: HueRule | None = None) -> Descriptors:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _describe(grids: Images, hue: tuple) -> Descriptors:
-    pixels = to_uint16(grids).reshape(*grids.shape[:-3], GRID * GRID, 3)
-    middle = order_statistics(luminance_levels(pixels), (GRID**2 // 2 - 1, GRID**2 // 2))
-    return Descriptors(middle.mean(axis=-1) / 65535, color_shares(pixels, HueRule(*hue)))
+    def one(grid: Array) -> tuple[Array, Array]:
+        pixels = to_uint16(grid)
+        middle = order_statistics(luminance_levels(pixels), (GRID**2 // 2 - 1, GRID**2 // 2))
+        return middle.mean() / 65535, color_shares(pixels, HueRule(*hue))
+
+    median, shares = map_in_cache(one, grids.reshape(-1, GRID**2, 3), GRID**2)
+    return Descriptors(median.reshape(grids.shape[:-3]), shares.reshape(*grids.shape[:-3], 6))
 
 
 def luminance_levels(pixels: UInt16[Array, "*shape 3"]) -> UInt16[Array, "*shape"]:

@@ -6,8 +6,9 @@ from jaxtyping import Array, Float, UInt16
 
 from cardie_jax.imaging.color import Images, check_images, to_uint16
 from cardie_jax.imaging.descriptors import luminance_levels, order_statistics
-from cardie_jax.imaging.sampling import GRID, pick_sample
+from cardie_jax.imaging.sampling import GRID, pick_grid, pick_sample
 
+_SIDE = 64
 _PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 
 FEATURES = {
@@ -24,7 +25,7 @@ FEATURES = {
 
 
 def features(images: Images) -> Float[Array, "*batch features"]:
-    """Measures `FEATURES` on the same 128×128 pixels as `describe`."""
+    """Measures `FEATURES` on every other row and column of the pixels that `describe` sees."""
     check_images(images)
     return sample_features(pick_sample(images))
 
@@ -33,10 +34,10 @@ def features(images: Images) -> Float[Array, "*batch features"]:
 def sample_features(samples: Images) -> Float[Array, "*batch features"]:
     """`features` of the pixels that `pick_sample` chose."""
     samples = to_uint16(samples)
-    pixels = samples[..., :GRID, :GRID, :].reshape(*samples.shape[:-3], GRID * GRID, 3)
+    pixels = pick_grid(samples[..., :GRID, :GRID, :], _SIDE).reshape(*samples.shape[:-3], -1, 3)
     red, green, blue = (pixels[..., channel] for channel in range(3))
     levels = luminance_levels(pixels)
-    percentiles = order_statistics(levels, tuple(GRID**2 * p // 100 for p in _PERCENTILES))
+    percentiles = order_statistics(levels, tuple(_SIDE**2 * p // 100 for p in _PERCENTILES))
     top = jnp.maximum(jnp.maximum(red, green), blue)
     mean = _mean(levels)
     spread = jnp.sqrt(jnp.square(levels - mean[..., None]).mean(axis=-1))

@@ -1,5 +1,6 @@
 """Levenberg–Marquardt steps for two parameters, as an optax transformation."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -39,8 +40,10 @@ def damped_gauss_newton(damping: float = 1e-3) -> optax.GradientTransformationEx
     """
 
     def init(params: Any) -> GaussNewtonState:
-        unknown = Quadratic(jnp.array(jnp.inf), jnp.zeros(2), jnp.eye(2))
-        return GaussNewtonState(params, unknown, jnp.array(damping))
+        unknown = Quadratic(
+            jnp.float32(jnp.inf), jnp.zeros(2, "float32"), jnp.eye(2, dtype="float32")
+        )
+        return GaussNewtonState(params, unknown, jnp.float32(damping))
 
     def update(
         updates: Any, state: Any, params: Any = None, **extra: Any
@@ -54,3 +57,24 @@ def damped_gauss_newton(damping: float = 1e-3) -> optax.GradientTransformationEx
         return state.best + solve(state.quadratic, state.damping) - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def minimize(
+    approximate: Callable[[Array], Quadratic], start: Float[Array, "2"], steps: int = 30
+) -> GaussNewtonState:
+    """Takes damped steps until the next one promises next to nothing."""
+    optimizer = damped_gauss_newton()
+
+    def step(carry: tuple) -> tuple:
+        count, params, state = carry
+        local = approximate(params)
+        updates, state = optimizer.update(local.gradient, state, params, quadratic=local)
+        return count + 1, optax.apply_updates(params, updates), state
+
+    def promising(carry: tuple) -> Array:
+        count, params, (best, quadratic, _) = carry
+        move = params - best
+        worthwhile = -(quadratic.gradient * move).sum() > 1e-5 * quadratic.value
+        return (count == 0) | ((count < steps) & worthwhile & (jnp.abs(move).max() > 1e-5))
+
+    return jax.lax.while_loop(promising, step, (0, start, optimizer.init(start)))[2]

@@ -1,16 +1,17 @@
 """Batched least-squares fits of the Naka–Rushton curve (CARDIE's Eq. 4)."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray, ArrayT, to_float
-from cardie_jax.imaging.gauss_newton import Quadratic, damped_gauss_newton, solve
+from cardie_jax.imaging.gauss_newton import Quadratic, minimize, solve
+from cardie_jax.imaging.sampling import map_in_cache
 
 REASONS = (
     "",
@@ -19,7 +20,6 @@ REASONS = (
     "the target does not rise with the input",
     "the pixels do not determine the curve",
 )
-_STEPS = 15
 _GAMMA_RANGE = (0.01, 50.0)
 _MU_RANGE = (1e-6, 1e3)
 _FLAT = 1e-5
@@ -73,8 +73,10 @@ def fit_naka_rushton(
 
 @jax.jit
 def _fit_all(before: Array, after: Array) -> Fit:
-    fit = jnp.vectorize(_fit, signature="(p),(p)->(),(),(),()")
-    return Fit(*fit(to_float(before), to_float(after)))
+    *batch, pixels = before.shape
+    pairs = tuple(to_float(side).reshape(-1, pixels) for side in (before, after))
+    fits = map_in_cache(lambda pair: _fit(*pair), pairs, pixels)
+    return Fit(*(part.reshape(batch) for part in fits))
 
 
 def _fit(before: Float[Array, " p"], after: Float[Array, " p"]) -> Fit:
@@ -83,26 +85,23 @@ def _fit(before: Float[Array, " p"], after: Float[Array, " p"]) -> Fit:
     logs = jnp.log(jnp.where(lit, before, 1))
     centre = logs.sum() / jnp.maximum(lit.sum(), 1)
     x = logs - centre
-
-    def approximate(params: Float[Array, "2"]) -> Quadratic:
-        curve = jnp.where(lit, jax.nn.sigmoid(params[0] * x + params[1]), 0)
-        return _quadratic(x, curve * (1 - curve), curve - after)
-
-    optimizer = damped_gauss_newton()
-
-    def step(_: int, carry: tuple) -> tuple:
-        params, state = carry
-        local = approximate(params)
-        updates, state = optimizer.update(local.gradient, state, params, quadratic=local)
-        return optax.apply_updates(params, updates), state
-
-    start = _logit_regression(x, after, lit)
-    _, state = jax.lax.fori_loop(0, _STEPS, step, (start, optimizer.init(start)))
+    few = [
+        values[:: len(x) // 256 | 1] for values in (x, after, lit)
+    ]  # An odd stride avoids columns.
+    start = _logit_regression(*few)
+    if len(few[0]) < len(x):
+        start = minimize(functools.partial(_approximate, *few), start).best
+    state = minimize(functools.partial(_approximate, x, after, lit), start)
     gamma, mu = state.best[0], jnp.exp(centre - state.best[1] / state.best[0])
     status = _status(before, after, gamma, mu)
     error = state.quadratic.value / len(before)
     gamma, mu, error = jnp.where(status == 0, jnp.array([gamma, mu, error]), jnp.nan)
     return Fit(gamma, mu, error, status)
+
+
+def _approximate(x: Array, after: Array, lit: Array, params: Float[Array, "2"]) -> Quadratic:
+    curve = jnp.where(lit, jax.nn.sigmoid(params[0] * x + params[1]), 0)
+    return _quadratic(x, curve * (1 - curve), curve - after)
 
 
 def _quadratic(x: Array, slope: Array, residual: Array) -> Quadratic:

@@ -1,7 +1,10 @@
 """Fixed shapes from images of any size, so that compiled functions are reused."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -17,8 +20,9 @@ def pick_grid(images: ArrayT, size: int = GRID) -> ArrayT:
     Picking keeps an image's histogram, which averaging would narrow.
     """
     height, width = images.shape[-3:-1]
-    if (height, width) == (size, size):
-        return images
+    if height == width and height % size == 0:  # Slicing costs far less than gathering.
+        step = height // size
+        return images[..., step // 2 :: step, step // 2 :: step, :]
     rows = images[..., centres(height, size), :, :]
     return rows.take(centres(width, size), axis=-2)
 
@@ -57,3 +61,9 @@ def pad_to(values: np.ndarray, *lengths: int) -> np.ndarray:
     padded = np.zeros(lengths + values.shape[len(lengths) :], values.dtype)
     padded[tuple(slice(length) for length in values.shape)] = values
     return padded
+
+
+def map_in_cache(function: Callable, rows: Any, pixels: int) -> Any:
+    """`jax.vmap` over rows of `pixels` each; on a CPU, only as many at once as its cache holds."""
+    budget = 2**18 if jax.default_backend() == "cpu" else 2**26
+    return jax.lax.map(function, rows, batch_size=max(1, budget // pixels))

@@ -15,11 +15,12 @@ from cardie_jax.analysis.relevance import Grouping, assess_relevance
 from cardie_jax.analysis.result import AuditResult, image_table
 from cardie_jax.data.descriptor_tables import read_fits
 from cardie_jax.data.groupings import read_groupings, split_spec
-from cardie_jax.data.scan import FIT_SIDE, scan
+from cardie_jax.data.scan import scan
 from cardie_jax.data.source import PairSettings, Source, path_field
 from cardie_jax.data.tables import read_table
 from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import UserError, require
+from cardie_jax.imaging.batch_measures import FIT_SIDE
 from cardie_jax.imaging.sampling import GRID
 from cardie_jax.report.audit import audit_page
 from cardie_jax.report.page import write_page

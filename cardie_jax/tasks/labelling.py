@@ -8,8 +8,9 @@ from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.profiling import fit_profile
 from cardie_jax.data.parallel import thread_map
-from cardie_jax.data.scan import BATCH, FIT_SIDE, Sample, read_sample, scan
+from cardie_jax.data.scan import BATCH, Sample, read_sample, scan
 from cardie_jax.data.source import Source
+from cardie_jax.imaging.batch_measures import FIT_SIDE
 
 _REMEMBERED = 512
 

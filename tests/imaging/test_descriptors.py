@@ -83,7 +83,7 @@ def test_other_layouts_and_dtypes_are_refused(images):
 
 def test_features_match_numpy(photo):
     found = dict(zip(FEATURES, features(photo).tolist(), strict=True))
-    pixels = pick_grid(photo).reshape(-1, 3) / 255
+    pixels = pick_grid(photo)[1::2, 1::2].reshape(-1, 3) / 255
     light, means = pixels @ [0.299, 0.587, 0.114], pixels.mean(axis=0)
     expected = {
         "luminance_p10": np.percentile(light, 10),
