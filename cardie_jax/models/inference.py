@@ -1,6 +1,7 @@
 """A network as a pure function from pixels to scores, arranged for speed."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, check_images, to_float
+from cardie_jax.models.winograd import use_winograd
 from cardie_jax.models.zoo import Preprocessing
 
 _CPU_PIXELS = 4 * 224 * 224
@@ -47,33 +49,35 @@ def predictor(
     model = nnx.clone(model)
     model.set_attributes(use_running_average=not batch_statistics, raise_if_not_found=False)
     model.set_attributes(dtype=dtype)
+    chunked = jax.default_backend() == "cpu" and not batch_statistics
+    if chunked and dtype == jnp.float32:
+        use_winograd(model)
     graph, state = nnx.split(model)
-    function = functools.partial(_predict, graph, preprocessing, batch_statistics)
+    function = functools.partial(_predict, graph, preprocessing, chunked)
     return jax.tree_util.Partial(jax.jit(function), state)
 
 
 def _predict(
     graph: nnx.GraphDef,
     preprocessing: Preprocessing | None,
-    batch_statistics: bool,
+    chunked: bool,
     state: nnx.State,
     images: Images,
 ) -> Any:
-    def whole(images: Images) -> Any:
+    def forward(images: Images) -> Any:
         outputs = nnx.merge(graph, state, copy=True)(normalize(images, preprocessing))
         return jax.tree.map(lambda output: output.astype(jnp.float32), outputs)
-
-    def in_chunks(images: Images) -> Any:
-        count, height, width, _ = images.shape
-        size = min(count, max(1, _CPU_PIXELS // (height * width)))
-        padded = jnp.pad(images, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
-        outputs = jax.lax.map(whole, padded.reshape(-1, size, height, width, 3))
-        return jax.tree.map(lambda output: jax.lax.collapse(output, 0, 2)[:count], outputs)
 
     require(
         images.ndim == 4 and images.size,
         f"A model takes (batch, height, width, 3), not {images.shape}.",
     )
-    if batch_statistics:
-        return whole(images)
-    return jax.lax.platform_dependent(images, cpu=in_chunks, default=whole)
+    return _in_chunks(forward, images) if chunked else forward(images)
+
+
+def _in_chunks(forward: Callable[[Images], Any], images: Images) -> Any:
+    count, height, width, channels = images.shape
+    size = min(count, max(1, _CPU_PIXELS // (height * width)))
+    padded = jnp.pad(images, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
+    outputs = jax.lax.map(forward, padded.reshape(-1, size, height, width, channels))
+    return jax.tree.map(lambda output: jax.lax.collapse(output, 0, 2)[:count], outputs)

@@ -21,7 +21,7 @@ def fetch(source: str) -> Path:
         return Path(
             pooch.retrieve(source, None, path=pooch.os_cache("cardie_jax"), progressbar=True)
         )
-    except OSError as error:
+    except Exception as error:  # The HTTP clients share no narrower base class.
         raise UserError(
             f"Could not download {source} ({type(error).__name__}): check the connection, or "
             "fetch the file another way and give its path as the weights."
