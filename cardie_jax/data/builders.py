@@ -98,7 +98,7 @@ def prepare(layout: Layout, settings: DatasetSettings) -> Path:
 
 def data_dir(settings: DatasetSettings) -> Path:
     """Where prepared sets are kept."""
-    folder = settings.data_dir or tfds.core.utils.file_utils.get_default_data_dir()
+    folder = settings.data_dir or tfds.core.constants.get_default_data_dir()
     return Path(folder).expanduser().resolve()
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cardie_jax.data.listing import Skipped, list_images, split_suffix
 from cardie_jax.data.pairing import pair_names
-from cardie_jax.data.source import PairSettings, Source
+from cardie_jax.data.source import PairSettings, Source, path_field
 from cardie_jax.errors import UserError, require_choice
 
 CATEGORIES = "location", "time", "light", "subject"
@@ -21,7 +21,7 @@ class DatasetSettings(PairSettings):
     """fivek, hdrplus or lol, unpacked in inputs; or the name or folder of a prepared tfds set."""
     expert: str = "c"
     """The FiveK retoucher whose versions are the targets, a to e."""
-    developed: str = ""
+    developed: str = path_field()
     """A folder of FiveK inputs that are already developed, to use instead of the raw files."""
     max_side: int = 0
     """Shrink larger photos to this long side when preparing them; 0 keeps every pixel."""

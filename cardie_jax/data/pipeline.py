@@ -32,6 +32,11 @@ class CropSettings:
     flips: str = "horizontal"
     """Random mirroring: none, horizontal or both."""
 
+    def check_crops(self) -> None:
+        """Refuses values that mean nothing."""
+        require(self.crop > 0, "crop must be at least 1.")
+        require_choice("flips", self.flips, _FLIPPED_AXES)
+
 
 def training_stream(
     images: Examples,
@@ -46,8 +51,7 @@ def training_stream(
     Beside its crops it has its image's `index`, a fresh random `key`, and its entry of each of
     `columns`, such as a loss `weight`. Held-out images have 0 repeats.
     """
-    require(settings.crop > 0, "crop must be at least 1.")
-    require_choice("flips", settings.flips, _FLIPPED_AXES)
+    settings.check_crops()
     epoch = np.repeat(np.arange(len(images)), np.asarray(repeats))
     require(len(epoch), "No image is left to train on: give more images, or hold out fewer.")
     per_image = {name: np.asarray(column) for name, column in columns.items()}

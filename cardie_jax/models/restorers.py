@@ -17,11 +17,19 @@ RESTORERS: dict[str, Callable[..., Restorer]] = {
     "hdrnet": HDRNet,
     "hdrnet_pointwise": partial(HDRNet, PointwiseGuide),
     "hdrnet_small": partial(HDRNet, thumbnail=64, cells=8, width=32),
+    "hdrnet_tiny": partial(HDRNet, thumbnail=16, cells=4, width=32),
     "nafnet32": NAFNet,
     "nafnet64": partial(NAFNet, 64),
     "nafnet_small": partial(NAFNet, 16, (1, 1), 1, (1, 1)),
+    "nafnet_tiny": partial(NAFNet, 16, (), 1, ()),
 }
 PRECISIONS = "auto", "float32", "bfloat16"
+
+
+def check_restorer(name: str, precision: str) -> None:
+    """Refuses an unknown network or precision."""
+    require_choice("network", name, RESTORERS)
+    require_choice("precision", precision, PRECISIONS)
 
 
 def build_restorer(name: str, seed: int = 0, precision: str = "float32") -> Restorer:
@@ -30,8 +38,7 @@ def build_restorer(name: str, seed: int = 0, precision: str = "float32") -> Rest
     `precision="auto"` is bfloat16 on an accelerator and float32 on the CPU. It applies to NAFNet
     alone: HDRNet's time goes into the slice, which needs float32.
     """
-    require_choice("network", name, RESTORERS)
-    require_choice("precision", precision, PRECISIONS)
+    check_restorer(name, precision)
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     # XLA's own generator compiles several times faster than the default one.

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +13,13 @@ from cardie_jax.data.writing import writable_name, write_image, write_table
 from cardie_jax.errors import UserError
 from cardie_jax.report.wording import count, skipped_findings
 from cardie_jax.tasks.labelling import Samples, label_source
-from cardie_jax.tasks.operators import FUNCTIONS, Operator, from_function, noise_operator
+from cardie_jax.tasks.operators import (
+    FUNCTIONS,
+    Operator,
+    from_function,
+    network_operator,
+    noise_operator,
+)
 from cardie_jax.tasks.task import Task
 from cardie_jax.tasks.workdir import Workdir
 
@@ -24,7 +31,7 @@ class EnhanceConfig(Task, ReadSettings):
     writes = ("images", "skipped.csv")
 
     operator: str = path_field()
-    """An operator's name."""
+    """An operator's name, or the workdir of a training run."""
     seed: int = 0
     """For noise: with an image's name, all that its noise depends on."""
     profile: str = path_field()
@@ -61,8 +68,13 @@ class EnhanceConfig(Task, ReadSettings):
             return from_function(FUNCTIONS[self.operator])
         if self.operator in ("noise", "noise_harder"):
             return noise_operator(self.seed, self._rarest() if self.operator != "noise" else ())
+        if self.operator and Path(self.operator).expanduser().is_dir():
+            return network_operator(self.operator)
         names = ", ".join([*FUNCTIONS, "noise", "noise_harder"])
-        raise UserError(f"operator={self.operator!r} is unknown: use one of {names}.")
+        raise UserError(
+            f"operator={self.operator!r} is unknown: use one of {names}, "
+            "or the workdir of a training run."
+        )
 
     def _rarest(self) -> set[str]:
         """The images of the two least represented clusters."""

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Collection
 
 import jax
@@ -41,6 +42,20 @@ def noise_operator(seed: int, harder: Collection[str] = ()) -> Operator:
         # A pixel's random number depends on its place in the sequence, not on what follows it.
         noisy = functools.partial(compiled, noise_key(seed, name), harder=name in harder)
         return _from_rows(noisy(_in_rows(image)), image)
+
+    return apply
+
+
+def network_operator(workdir: str) -> Operator:
+    """The best checkpoint of a training run."""
+    from cardie_jax.models.photos import restore
+    from cardie_jax.training.checkpoints import load_model
+
+    model, turn = load_model(workdir), threading.Lock()
+
+    def apply(_: str, image: Image) -> Image:
+        with turn:  # A network fills the device by itself, and each photo in it costs memory.
+            return restore(model, image)
 
     return apply
 

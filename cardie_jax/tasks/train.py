@@ -1,0 +1,67 @@
+"""Trains HDRNet or NAFNet on a resampled set, and reports on held-out scenes."""
+
+import dataclasses
+
+from cardie_jax.analysis.scores import score_clusters
+from cardie_jax.data.writing import write_json, write_table
+from cardie_jax.errors import require
+from cardie_jax.report.page import write_page
+from cardie_jax.report.training import comparison, examples, training_page
+from cardie_jax.tasks.restoring import RestorerSettings
+from cardie_jax.tasks.task import Task
+from cardie_jax.tasks.workdir import Workdir
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(kw_only=True)
+class TrainConfig(Task, RestorerSettings):
+    """The settings of `train_hdrnet` and `train_nafnet`."""
+
+    writes = (
+        "checkpoints",
+        "tensorboard",
+        "metrics.csv",
+        "images.csv",
+        "clusters.csv",
+        "skipped.csv",
+        "profile.json",
+        "summary.json",
+        "report.html",
+    )
+
+    resample: str = dataclasses.field(default="none", metadata={"path": True})
+    """none; cardie, operator, semantic or a CSV file of labels, to repeat that grouping's minority;
+    random; or smooth or dro, to weight the clusters, as in smooth:0.5@operator."""
+    fold: int = 0
+    """Which of the folds is the test part, from 0."""
+
+    def run(self, workdir: Workdir) -> list[str]:
+        self.check([self.resample])
+        require(0 <= self.fold < self.folds, f"fold must be from 0 to {self.folds - 1}.")
+
+        from cardie_jax.tasks.trainer import Trainer
+
+        trainer = Trainer(self)
+        split = trainer.planner.split(self.fold)
+        plan = trainer.planner.plan(split, self.resample, self.seed)
+        trained = trainer.train(split, plan, self.seed, (workdir / "checkpoints").parent)
+
+        task, scored = trainer.task(split, self.seed), split.indices(split.scored)
+        images = split.images.assign(repeats=plan.repeats, weight=plan.weight)
+        images["input_psnr"] = task.score(None, scored)["psnr"]
+        images = images.join(task.score(trained.model, scored))
+        scores = score_clusters(images.loc[scored], split.profile.minority)
+        summary = {"format": "cardie-training", "version": FORMAT_VERSION, "part": split.scored}
+        summary |= {"best_step": trained.best_step, "input_psnr": images["input_psnr"].mean()}
+
+        write_table(workdir / "images.csv", images)
+        write_table(workdir / "clusters.csv", scores.clusters)
+        write_table(workdir / "skipped.csv", trainer.skipped)
+        write_json(workdir / "profile.json", split.profile.to_json())
+        write_json(workdir / "summary.json", summary | scores.to_json())
+        gallery = comparison(task, {"result": trained.model}, examples(images, split.scored))
+        page = training_page(
+            self.network, images, scores, trained.history, gallery, trainer.skipped
+        )
+        return write_page(workdir / "report.html", page)
