@@ -12,6 +12,8 @@ from cardie_jax.imaging.tone_sums import ToneSums
 
 _UNRELATED = 0.3
 """The correlation of signatures under which input and target show different things."""
+_SMALL_SHIFT = 5
+"""In 64ths of the image. A larger shift leaves no likeness, or is a chance peak."""
 _FEATURELESS = 256
 """The range of a 16-bit thumbnail under which nothing in it can be matched."""
 _ODD_DEVIATIONS, _ODD_DB = 3.5, 8.0
@@ -59,7 +61,8 @@ def _misaligned(measured: Measurements) -> Bool[np.ndarray, " n"]:
     likeness = np.einsum("nd,nd->n", signatures(before), signatures(after))
     detailed = np.minimum(*(np.ptp(side, axis=(1, 2)) for side in (before, after))) > _FEATURELESS
     unrelated = detailed & (np.abs(likeness) < _UNRELATED)
-    return np.where(peak > CLEAR_PEAK, shift.any(axis=1), unrelated)
+    believed = (peak > CLEAR_PEAK) & (np.abs(shift).max(axis=1) <= _SMALL_SHIFT)
+    return np.where(believed, shift.any(axis=1), unrelated)
 
 
 def _odd_curves(sums: ToneSums, clusters: np.ndarray) -> Bool[np.ndarray, " n"]:

@@ -26,6 +26,11 @@ def read_descriptors(table: Table, columns: Iterable[str] = ()) -> pd.DataFrame:
     """
     chosen = [table.column(name) for name in columns] or _default_columns(table)
     require(chosen, f"{table.path} has only names, indices and labels: set columns to choose.")
+    if names := table.name_column:
+        totals = table.cells[names].str.fullmatch(
+            r"(grand )?(totals?|sum|mean|average):?", case=False
+        )
+        table.refuse(names, totals, "sums up other rows")
     parts = {name: _descriptor(table, name) for name in chosen}
     real = [name for name, part in parts.items() if (part.dtypes != "bool").any()]
     flags = [name for name, part in parts.items() if name not in real and part.nunique().max() > 1]

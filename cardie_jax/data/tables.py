@@ -71,11 +71,12 @@ class Table:
         return values
 
     def categories(self, column: str) -> pd.Series:
-        """A column of labels, missing for a blank. Letter case and 1 or 1.0 make no difference."""
+        """A column of labels, missing for a blank. Case, spacing and 1 or 1.0 do not matter."""
         values, is_text = self.as_numbers(column)
         numbers = values.map("{:.15g}".format, na_action="ignore").astype("str")
         text = self.cells[column].where(is_text, numbers)
-        return text.groupby(text.str.casefold()).transform("min")
+        plain = text.str.normalize("NFKC").str.casefold().str.split().str.join(" ").str.rstrip(".")
+        return text.groupby(plain).transform("min")
 
     def refuse(self, column: str, wrong: pd.Series | np.ndarray, problem: str) -> None:
         """Raises for the first cell of `column` that is `wrong`."""

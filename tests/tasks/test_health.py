@@ -50,8 +50,7 @@ def test_planted_flaws_are_found_and_nothing_else(lit_set, tmp_path, rng):
 
 def test_the_known_flaws_of_real_sets(data):
     lol = audit(data / "lol/low", targets=data / "lol/high")
-    assert "648.jpg" in flagged(lol, "misaligned")
-    assert lol.summary["health"]["misaligned"] <= 3
+    assert flagged(lol, "misaligned") == ["648.jpg"]
     assert lol.summary["health"]["scenes"] < 414
     fivek = audit(data / "fivek/input", targets=data / "fivek/expertC", compare=data / "bsds")
     assert fivek.summary["health"] == {
