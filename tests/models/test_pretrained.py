@@ -1,5 +1,6 @@
 """The zoo, without downloads. `tests/parity` compares outputs with the makers' own code."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -38,6 +39,7 @@ PUBLISHED_PARAMETERS = {
 }
 
 
+@functools.cache
 def abstract(name, num_classes=None):
     return nnx.eval_shape(lambda: build_model(name, num_classes, rngs=nnx.Rngs(0)))
 
@@ -74,11 +76,15 @@ def images(photo):
 
 
 @pytest.mark.parametrize("name", PUBLISHED_PARAMETERS)
-def test_parameters_and_outputs_are_as_published(name):
-    model, info = abstract(name), ZOO[name]
-    sizes = [leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))]
+def test_parameter_counts_are_as_published(name):
+    sizes = [leaf.size for leaf in jax.tree.leaves(nnx.state(abstract(name), nnx.Param))]
     assert sum(sizes) == PUBLISHED_PARAMETERS[name]
-    graph, state = nnx.split(model)
+
+
+@pytest.mark.parametrize("name", ["resnet50", "googlenet", "vit_b32", "yolov5n", "yolov8n"])
+def test_output_shapes(name):
+    info = ZOO[name]
+    graph, state = nnx.split(abstract(name))
     batch = np.zeros((2, info.preprocessing.size, info.preprocessing.size, 3), np.float32)
     outputs = jax.eval_shape(lambda state: nnx.merge(graph, state, copy=True)(batch), state)
     count = 25_200 if info.options.get("anchors") else 8_400

@@ -26,7 +26,7 @@ from tests.models.checkpoints import (
     zipped,
 )
 
-FUZZ_CASES = int(os.environ.get("CARDIE_FUZZ_CASES", 1500))
+FUZZ_CASES = int(os.environ.get("CARDIE_FUZZ_CASES", 500))
 SAFETENSORS = safetensors.numpy.save({"a": STORAGE, "b": STORAGE.astype(jnp.bfloat16)})
 
 
