@@ -1,6 +1,7 @@
 """Timing, and the row that every benchmark reports."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -58,11 +59,16 @@ def time_call(function: Callable[[], object], repeats: int = 5) -> Timing:
     return Timing(best, seconds[0] - best)
 
 
-def time_process(*args: str | Path, repeats: int = 0) -> Timing:
-    """A whole Python process: first with an empty compilation cache, then `repeats` more times."""
+def time_process(*args: str | Path, repeats: int = 0, scratch: Path | None = None) -> Timing:
+    """A whole Python process: first with an empty compilation cache, then `repeats` more times.
+
+    The folder `scratch` is deleted before each run.
+    """
     seconds, peak = [], 0.0
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as log:
         for _ in range(repeats + 1):
+            if scratch:
+                shutil.rmtree(scratch, ignore_errors=True)
             environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
             start = time.perf_counter()
             process = subprocess.Popen(
@@ -83,4 +89,4 @@ def time_command(preset: str, repeats: int = 1, **settings: object) -> Timing:
     flags = [f"--config.{name}={value}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as workdir:
         command = ["-m", "cardie_jax.main", f"--config={preset}", f"--workdir={workdir}"]
-        return time_process(*command, *flags, "--overwrite", repeats=repeats)
+        return time_process(*command, *flags, repeats=repeats, scratch=Path(workdir))

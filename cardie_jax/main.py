@@ -4,10 +4,12 @@ import logging
 import os
 import re
 import sys
+import traceback
 from pathlib import Path
 
 from absl import flags
 
+from cardie_jax.data.paths import cache_folder
 from cardie_jax.errors import UserError, require
 from cardie_jax.tasks.presets import config_path, load_config, presets
 from cardie_jax.tasks.settings import check_name, settings_of
@@ -18,6 +20,9 @@ usage: cardie --config=PRESET_OR_FILE [--config.SETTING=VALUE ...] [--workdir=DI
 
   --workdir    where the results go (default: runs/PRESET)
   --overwrite  start afresh, replacing the results of an earlier run there
+
+On several hosts, add --distributed (a TPU slice or a Slurm job), or
+--coordinator=HOST:PORT --processes=N --process_id=I.
 """
 _HELP = {"-h", "--help", "--helpshort", "--helpfull"}
 
@@ -25,7 +30,8 @@ _HELP = {"-h", "--help", "--helpshort", "--helpfull"}
 def main(args: list[str]) -> int:
     """Runs a command line, and returns its exit status."""
     try:
-        print("\n".join(_dispatch(args)))
+        for line in _dispatch(args):
+            print(line)
     except (UserError, flags.Error, OSError) as error:
         print("error:", " ".join(str(error).split()), file=sys.stderr)
         return 2
@@ -37,12 +43,19 @@ def main(args: list[str]) -> int:
 
 def run() -> None:
     """The installed script, which owns the process and so may set it up."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cardie_jax"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "xla"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("VIPS_CONCURRENCY", "1")  # Images are read in parallel instead.
     logging.getLogger("pyvips").setLevel(logging.ERROR)
-    sys.exit(main(sys.argv[1:]))
+    sys.stdout.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
+    try:
+        status = main(sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(status)  # A normal exit would wait for the other processes, and they for this one.
+    sys.exit(status)
 
 
 def _dispatch(args: list[str]) -> list[str]:
@@ -56,10 +69,14 @@ def _dispatch(args: list[str]) -> list[str]:
         return [_USAGE, "settings:", *_describe(load_config(name))]
     values = _parse(name, rest)
 
-    from cardie_jax.tasks.workdir import Workdir
+    from cardie_jax.data.hosts import join
+    from cardie_jax.tasks.running import run_task
 
-    root = values.workdir or Path("runs", Path(name).stem)
-    return values.config.run(Workdir(root, values.config, overwrite=values.overwrite))
+    if values.distributed or values.coordinator:
+        join(values.coordinator, values.processes, values.process_id)
+    else:
+        require(values.processes in (None, 1), "--processes needs --coordinator=HOST:PORT.")
+    return run_task(values.config, values.workdir or f"runs/{Path(name).stem}", values.overwrite)
 
 
 def _split_config(args: list[str]) -> tuple[str | None, list[str]]:
@@ -83,6 +100,10 @@ def _parse(name: str, args: list[str]) -> flags.FlagValues:
     config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
     flags.DEFINE_string("workdir", None, "Where the results go.", flag_values=values)
     flags.DEFINE_bool("overwrite", False, "Replace an earlier run.", flag_values=values)
+    flags.DEFINE_bool("distributed", False, "Join the job that JAX detects.", flag_values=values)
+    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0.", flag_values=values)
+    flags.DEFINE_integer("processes", None, "How many the job has.", flag_values=values)
+    flags.DEFINE_integer("process_id", None, "Which one this is.", flag_values=values)
     for stray in values(argv)[1:]:
         raise UserError(f"{stray!r} belongs to no flag: write --config.inputs=FOLDER, and so on.")
     return values

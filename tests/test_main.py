@@ -78,7 +78,7 @@ def test_a_workdir_belongs_to_one_config(tmp_path, photos, capsys):
     assert (out / "report.html").exists()
     (out / "notes.txt").touch()
     assert cardie("enhance", out, "--overwrite", inputs=photos, operator="reinhard") == 0
-    assert {p.name for p in out.iterdir()} == {
+    assert {p.name for p in out.glob("[!.]*")} == {
         "cardie_run.json",
         "images",
         "skipped.csv",

@@ -135,7 +135,7 @@ class Profile:
     @classmethod
     def load(cls, path: str | Path) -> "Profile":
         """Reads a profile.json, or the one in an audit's workdir."""
-        path = Path(path).expanduser()
+        path = Path(path).expanduser() if isinstance(path, str) else path
         path = path / "profile.json" if path.is_dir() else path
         try:
             return cls._from_json(json.loads(path.read_bytes()), path)

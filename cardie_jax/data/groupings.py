@@ -1,7 +1,6 @@
 """Other people's groupings of the images, read from tables."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import pandas as pd
 
@@ -11,6 +10,7 @@ from cardie_jax.analysis.relevance import Grouping
 from cardie_jax.analysis.search import Search
 from cardie_jax.data.descriptor_tables import read_descriptors
 from cardie_jax.data.joining import join
+from cardie_jax.data.paths import as_path
 from cardie_jax.data.tables import Table, read_table
 from cardie_jax.errors import UserError
 
@@ -42,11 +42,7 @@ def read_groupings(spec: str, names: Iterable[str], search: Search) -> list[Grou
 def split_spec(spec: str) -> tuple[str, str]:
     """The path of a spec, and the columns after its colon if it has any."""
     path, _, chosen = spec.rpartition(":")
-    return (
-        (path, chosen)
-        if Path(path).expanduser().is_file() and not Path(spec).exists()
-        else (spec, "")
-    )
+    return (path, chosen) if as_path(path).is_file() and not as_path(spec).exists() else (spec, "")
 
 
 def clustered(title: str, descriptors: pd.DataFrame, search: Search) -> Grouping:

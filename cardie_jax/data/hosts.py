@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from cardie_jax.errors import UserError
+from cardie_jax.errors import UserError, require
 from cardie_jax.imaging.sampling import bucket, pad_to
 
 T = TypeVar("T")
@@ -23,13 +23,31 @@ class ShareDone(BaseException):
     """Ends a process that is not the lead, successfully, once its share of the work is done."""
 
 
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Joins a job at `coordinator` or, without one, the TPU slice or Slurm job that JAX detects."""
+    settings: dict[str, Any] = {}
+    if coordinator is not None:
+        require(
+            processes is not None and process_id in range(processes) and ":" in coordinator,
+            "Give --coordinator=HOST:PORT with --processes=N and a --process_id from 0 to N-1.",
+        )
+        settings = {"num_processes": processes, "process_id": process_id}
+        settings["cluster_detection_method"] = "deactivate"
+        if coordinator.startswith(("127.", "localhost:")):  # The default is every interface.
+            settings["coordinator_bind_address"] = coordinator
+    jax.distributed.initialize(coordinator, **settings)
+    _gather(lambda: None)  # The first exchange sets up connections, and must not be kept waiting.
+
+
 def is_lead() -> bool:
     """Whether this is the process that writes."""
     return jax.process_index() == 0
 
 
 def continue_on_lead() -> None:
-    """Marks the point from which the lead works alone."""
+    """Marks the point from which the lead works alone, for as long as it likes."""
+    if jax.process_count() > 1:
+        jax.distributed.shutdown()
     if not is_lead():
         raise ShareDone
 
@@ -41,15 +59,19 @@ def from_lead(function: Callable[[], R]) -> R:
 
 def map_shards(function: Callable[[T], R], shards: Sequence[T]) -> Iterator[R]:
     """Like `map` on every process, but each shard is worked on by only one of them."""
-    count, me = jax.process_count(), jax.process_index()
+    count, me = _processes(), jax.process_index()
     for start in range(0, len(shards), count):
         dealt = shards[start : start + count]
         yield from _gather(lambda: function(dealt[me]) if me < len(dealt) else None)[: len(dealt)]  # noqa: B023
 
 
+def _processes() -> int:
+    return jax.process_count() if jax.distributed.is_initialized() else 1
+
+
 def _gather(function: Callable[[], Any]) -> list[Any]:
     """Every process's result. A user's mistake that one of them meets stops them all."""
-    if jax.process_count() == 1:
+    if _processes() == 1:
         return [function()]
     try:
         own = function()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cardie_jax.data.decoders import IMAGE_SUFFIXES
+from cardie_jax.data.paths import as_path, is_remote
 from cardie_jax.errors import require
 
 RUN_RECORD = "cardie_run.json"
@@ -30,7 +31,9 @@ def list_images(
     Links are followed, but each folder is visited once, under its real name if it has one here.
     Hidden files, system folders and the folders in `exclude` are ignored.
     """
-    root = Path(root)
+    root = as_path(root)
+    if is_remote(root):
+        root.fs.invalidate_cache()  # type: ignore[attr-defined]
     require(root.is_dir(), f"{root} is not a folder: give the folder that holds the images.")
     seen = {*root.resolve().parents, *(path.resolve() for path in exclude)} - {root.resolve()}
     names: list[str] = []
@@ -46,10 +49,10 @@ def list_images(
         except OSError as error:
             skipped.append(Skipped(folder, f"the folder cannot be opened ({error.strerror})"))
             continue
-        for entry in entries:
-            name = folder + entry.name
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-                (folders.append if entry.is_symlink() else folders.appendleft)(name + "/")
+        for entry, (is_folder, is_link) in entries.items():
+            name = folder + entry
+            if is_folder:
+                (folders.append if is_link else folders.appendleft)(name + "/")
             elif split_suffix(name)[1]:
                 if (printable := name.encode(errors="backslashreplace").decode()) == name:
                     names.append(name)
@@ -65,8 +68,15 @@ def split_suffix(name: str) -> tuple[str, str]:
     return (stem, dot + suffix) if (dot + suffix).lower() in IMAGE_SUFFIXES else (name, "")
 
 
-def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as scan:
-        entries = {entry.name: entry for entry in scan}
+def _visible_entries(folder: Path) -> dict[str, tuple[bool, bool]]:
+    """By name, whether each entry is a folder and whether it is a link."""
+    if is_remote(folder):
+        entries = {path.name: (path.is_dir(), False) for path in folder.iterdir() if path != folder}
+    else:
+        with os.scandir(folder) as scan:  # Unlike pathlib, this needs no call for each file.
+            entries = {
+                e.name: (os.path.isdir(e) if e.is_symlink() else e.is_dir(), e.is_symlink())  # noqa: PTH112
+                for e in scan
+            }
     ignored = _SYSTEM_FOLDERS | (_RUN_FOLDERS if RUN_RECORD in entries else set())
-    return [entries[n] for n in sorted(entries) if not n.startswith(".") and n not in ignored]
+    return {n: entries[n] for n in sorted(entries) if not n.startswith(".") and n not in ignored}

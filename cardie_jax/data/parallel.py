@@ -55,25 +55,44 @@ def map_images(
     Raises:
         UserError: If no image could be used or, with `strict`, at the first that could not.
     """
+    failures: list[Skipped] = []
+    with progress(None, label, len(names)) as bar:
+        yield from usable_results(function, names, failures, bar, strict, threads, ahead)
+    require_some(failures, len(names))
+    skipped += failures
+
+
+def usable_results(
+    function: Callable[[str], R],
+    names: Sequence[str],
+    skipped: list[Skipped],
+    bar: tqdm,
+    strict: bool,
+    threads: int,
+    ahead: int,
+) -> Iterator[tuple[str, R]]:
+    """`map_images` for a part of a set, in which every image may be unreadable."""
 
     def attempt(name: str) -> R | UnreadableImage:
         try:
             return function(name)
         except UnreadableImage as error:
-            return error
+            return UnreadableImage(str(error))  # Without the traceback, which holds the file.
 
-    failures = []
     results = thread_map(attempt, names, threads=threads, ahead=ahead)
-    bar = progress(results, label, len(names))
-    for name, result in zip(names, bar, strict=True):
+    for name, result in zip(names, results, strict=True):
+        bar.update()
         if isinstance(result, UnreadableImage):
-            failures.append(Skipped(name, str(result)))
-            refuse_skipped(failures, strict)
+            skipped.append(Skipped(name, str(result)))
+            refuse_skipped(skipped[-1:], strict)
         else:
             yield name, result
-    if failures and len(failures) == len(names):
+
+
+def require_some(failures: list[Skipped], images: int) -> None:
+    """Stops a run in which no image could be used."""
+    if failures and len(failures) == images:
         raise UserError("No image could be used. {}: {}.".format(*failures[0]))
-    skipped += failures
 
 
 def progress(items: Iterable[T] | None, label: str, total: int, unit: str = "images") -> tqdm:

@@ -18,6 +18,8 @@ def as_path(path: str | Path) -> Path:
     """The path that a user wrote: local, `gs://` or `s3://`."""
     if not is_remote(path):
         return Path(path).expanduser()
+    if not isinstance(path, str):
+        return path
     try:
         from upath import UPath
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from cardie_jax.data.decoders import UnreadableImage, decode
+from cardie_jax.data.paths import as_path
 from cardie_jax.data.registration import register_pair
 from cardie_jax.data.srgb import to_srgb
 from cardie_jax.imaging.sampling import pick_sample
@@ -34,7 +35,7 @@ def read_photo(path: str | Path, *, linear: bool = False, sample: bool = False) 
     Raises:
         UnreadableImage: With the reason, if the file is damaged, too large or not supported.
     """
-    path = Path(path)
+    path = as_path(path)
     try:
         stored = decode(path.read_bytes(), path.suffix)
     except OSError as error:

@@ -1,12 +1,11 @@
 """The one streaming pass that turns images into `Measurements`."""
 
-import hashlib
 import heapq
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Shaped, UInt16
@@ -19,7 +18,7 @@ from cardie_jax.imaging.batch_measures import FIT_SIDE, measure_batch
 from cardie_jax.imaging.descriptors import exact_median
 from cardie_jax.imaging.features import FEATURES
 from cardie_jax.imaging.hue import HueRule
-from cardie_jax.imaging.naka_rushton import Fit
+from cardie_jax.imaging.naka_rushton import REASONS
 from cardie_jax.imaging.sampling import GRID, pick_grid, pick_sample
 from cardie_jax.imaging.tone_sums import ToneSums
 from cardie_jax.imaging.variance import local_variance_any_size
@@ -44,6 +43,10 @@ class Sample(NamedTuple):
 
 Fetch = Callable[[Iterable[str]], list[Sample]]
 """Gives the samples of images by name."""
+
+
+Shard = dict[str, np.ndarray]
+"""Measures with a row for each image, and what the mean image needs of them."""
 
 
 def sample_of(
@@ -81,19 +84,66 @@ def scan(
         mean_of: Eq. 1's K, the number of images in the mean image; 0 for all.
         fit_side: Each fit sees the square of this many pixels.
     """
-    mean_image = _MeanImage(mean_of)
-    rows, arrays = [], defaultdict(list)
+    return merge_shards([scan_shard(samples, hue, mean_of, fit_side)], mean_of, by_name=False)
+
+
+def scan_shard(
+    samples: Iterable[tuple[str, Sample]], hue: HueRule, mean_of: int, fit_side: int
+) -> Shard:
+    """The measures of some of a set's images; empty if there are none."""
+    columns: dict[str, list[np.ndarray]] = defaultdict(list)
+    total, drawn = np.zeros(GRID * GRID, np.int64), []
     for batch in batched(samples, BATCH):
-        rows += [(name, sample.delta_variance, sample.out_of_range) for name, sample in batch]
-        inputs = _stack([sample.pixels for _, sample in batch])
-        targets = None if batch[0][1].target is None else _stack([s.target for _, s in batch])
-        measured = measure_batch(inputs, targets, hue, fit_side)
-        results = jax.tree.map(lambda array: np.asarray(array)[: len(batch)], measured)  # noqa: B023
-        mean_image.add(results.pop("levels").reshape(len(batch), -1))
-        for key, value in results.items():
-            arrays[key].append(jax.tree.map(np.copy, value))
-    joined = {key: jax.tree.map(_join, *arrays.pop(key)) for key in list(arrays)}
-    return _measurements(rows, joined, mean_image.result())
+        names, taken = zip(*batch, strict=True)
+        targets = None if taken[0].target is None else _stack([s.target for s in taken])
+        measured = measure_batch(_stack([s.pixels for s in taken]), targets, hue, fit_side)
+        results = {name: np.asarray(array)[: len(batch)] for name, array in measured.items()}
+        levels = results.pop("levels").reshape(len(batch), -1)
+        total += levels.sum(axis=0, dtype=np.uint32)
+        drawn = _draw([*drawn, *levels], mean_of)
+        results["image"] = np.array(names)
+        results["delta_variance"] = np.array([s.delta_variance for s in taken])
+        results["out_of_range"] = np.array([s.out_of_range for s in taken])
+        for name, values in results.items():
+            columns[name].append(values.copy())
+    shard = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
+    return shard and shard | {"total": total, "drawn": np.array(drawn)}
+
+
+def merge_shards(shards: list[Shard], mean_of: int, *, by_name: bool = True) -> Measurements:
+    """Joins shards exactly, emptying them as it goes, to hold each value only once."""
+    if mean_of:
+        mean_image = np.mean(_draw([row for s in shards for row in s["drawn"]], mean_of), axis=0)
+    else:
+        mean_image = np.sum([s["total"] for s in shards], axis=0) / sum(
+            len(s["image"]) for s in shards
+        )
+    names = np.concatenate([shard["image"] for shard in shards])
+    order = names.argsort() if by_name else slice(None)
+
+    def take(column: str) -> np.ndarray:
+        return np.concatenate([shard.pop(column) for shard in shards])[order]
+
+    table = pd.DataFrame(
+        {"image": take("image"), "median_luminance": exact_median(take("median_luminance"))}
+    )
+    thumbnails, sums, shifts = [take("thumbnails")], None, None
+    if "gamma" in shards[0]:
+        table = table.assign(gamma=take("gamma"), mu=take("mu"), fit_error=take("error"))
+        table["fit_note"] = np.array(REASONS, object)[take("status")]
+        table = table.assign(delta_variance=take("delta_variance"), input_psnr=take("input_psnr"))
+        thumbnails.append(take("target_thumbnails"))
+        sums, shifts = ToneSums(*map(take, ToneSums._fields)), (take("shift"), take("peak"))
+    return Measurements(
+        table=table.assign(**dict(zip(FEATURES, take("features").T, strict=True))),
+        color_shares=take("color_shares"),
+        mean_image=mean_image / 65535,
+        thumbnails=tuple(thumbnails),
+        digests=take("digests").view(np.uint64)[:, 0],
+        tone_sums=sums,
+        shifts=shifts,
+        out_of_range=table["image"][take("out_of_range")].tolist(),
+    )
 
 
 def _stack(images: list) -> UInt16[np.ndarray, "batch h w 3"]:
@@ -103,51 +153,6 @@ def _stack(images: list) -> UInt16[np.ndarray, "batch h w 3"]:
     return batch
 
 
-def _join(*parts: np.ndarray) -> np.ndarray:
-    return np.concatenate(parts)
-
-
-class _MeanImage:
-    """Eq. 1 in integers. The K images are drawn by their content, so order does not matter."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._drawn: list[tuple[bytes, bytes]] = []
-        self._total, self._count = np.zeros(GRID * GRID, np.int64), 0
-
-    def add(self, levels: UInt16[np.ndarray, "n p"]) -> None:
-        self._total += levels.sum(axis=0, dtype=np.uint32)
-        self._count += len(levels)
-        for data in map(np.ndarray.tobytes, levels if self._limit else []):
-            heapq.heappush(self._drawn, (hashlib.sha1(data).digest(), data))
-            if len(self._drawn) > self._limit:
-                self._total -= np.frombuffer(heapq.heappop(self._drawn)[1], np.uint16)
-                self._count -= 1
-
-    def result(self) -> np.ndarray:
-        return self._total / self._count / 65535
-
-
-def _measurements(rows: list[tuple], arrays: dict, mean_image: np.ndarray) -> Measurements:
-    names, delta_variance, out_of_range = zip(*rows, strict=True)
-    median, shares = arrays["descriptors"]
-    columns: dict[str, Any] = {"image": names, "median_luminance": exact_median(median)}
-    sums: ToneSums | None = arrays.get("tone_sums")
-    if sums is not None:
-        fit: Fit = arrays["fit"]
-        columns |= {"gamma": fit.gamma, "mu": fit.mu, "fit_error": fit.error}
-        columns |= {"fit_note": fit.reason, "delta_variance": delta_variance}
-        columns |= {"input_psnr": arrays["input_psnr"]}
-    table = pd.DataFrame(columns | dict(zip(FEATURES, arrays["features"].T, strict=True)))
-    clipped = table["image"][list(out_of_range)].tolist()
-    digests = arrays["digests"].view(np.uint64)[:, 0]
-    return Measurements(
-        table,
-        shares,
-        mean_image,
-        arrays["thumbnails"],
-        digests,
-        sums,
-        arrays.get("shifts"),
-        clipped,
-    )
+def _draw(planes: list[np.ndarray], count: int) -> list[np.ndarray]:
+    """Eq. 1's K luminance planes, drawn by their content so that order does not matter."""
+    return [plane.copy() for plane in heapq.nsmallest(count, planes, key=zlib.crc32)]  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """A user's folder of images, or of pairs, and the settings for reading it."""
 
 import dataclasses
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import pandas as pd
 from cardie_jax.data.listing import Skipped, list_images
 from cardie_jax.data.pairing import pair_names
 from cardie_jax.data.parallel import map_images, refuse_skipped
+from cardie_jax.data.paths import as_path, stamp
 from cardie_jax.data.reading import Photo, read_pair, read_photo
 from cardie_jax.errors import require
 
@@ -60,9 +62,9 @@ class Source:
         require(settings.inputs, "No images were given: set inputs to their folder.")
         require(settings.threads >= 0, "threads cannot be negative: use 0 for one per core.")
         self.settings = PairSettings(**_pair_fields(settings))
-        self.inputs = Path(settings.inputs).expanduser()
+        self.inputs = as_path(settings.inputs)
         self.targets: dict[str, str] = {}
-        self._target_folder = Path(self.settings.targets).expanduser()
+        self._target_folder = as_path(self.settings.targets)
         if self.settings.targets:
             self._pair()
         else:
@@ -72,7 +74,7 @@ class Source:
     def _pair(self) -> None:
         names, self.skipped = list_images(self.inputs, exclude=[self._target_folder])
         partners, unlisted = list_images(self._target_folder, exclude=[self.inputs])
-        one_folder = self.inputs.samefile(self._target_folder)
+        one_folder = self.inputs.resolve() == self._target_folder.resolve()
         self.targets, unpaired = pair_names(
             names, partners, self.settings.pair, one_folder=one_folder
         )
@@ -86,6 +88,15 @@ class Source:
     def target_path(self, name: str) -> Path:
         """The file of the input's target."""
         return self._target_folder / self.targets[name]
+
+    def stamp(self, name: str) -> bytes:
+        """Changes whenever the input's file, or its target's, does."""
+        paths = [self.inputs / name, *([self.target_path(name)] if self.targets else [])]
+        return (
+            hashlib.sha256(repr([(str(p), stamp(p)) for p in paths]).encode())
+            .hexdigest()[:16]
+            .encode()
+        )
 
     def read(self, name: str, *, sample: bool = False) -> Photo:
         """One input, whole or as the pixels of `pick_sample`."""

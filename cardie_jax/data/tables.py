@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cardie_jax.data.listing import split_suffix
+from cardie_jax.data.paths import as_path
 from cardie_jax.errors import UserError, require
 
 MAX_BYTES = 2**30
@@ -94,7 +95,7 @@ def column_key(title: str) -> str:
 
 def read_table(path: str | Path) -> Table:
     """Reads a UTF-8 table with commas, semicolons, tabs or bars, below any title lines."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     try:
         require(path.stat().st_size <= MAX_BYTES, f"{path} is above the limit of 1 GiB: split it.")
         text = path.read_text(encoding="utf-8-sig")

@@ -25,27 +25,25 @@ def measure_batch(
     targets: UInt16[np.ndarray, "batch 128 128 3"] | None,
     hue: HueRule,
     fit_side: int,
-) -> dict:
+) -> dict[str, Array]:
     """The measures by name, each with the batch as its first axis.
 
     It calls several compiled functions, since XLA would fuse a single one into repeating its work.
     """
     grids = jnp.asarray(samples[:, :GRID, :GRID])
     levels, thumbnails = _luminance(grids)
-    results = {
-        "descriptors": describe(grids, hue),
+    results = describe(grids, hue)._asdict() | {
         "features": sample_features(jnp.asarray(samples)),
         "digests": _digests(grids),
         "levels": levels,
-        "thumbnails": (thumbnails,),
+        "thumbnails": thumbnails,
     }
     if targets is None:
         return results
-    target_levels, target_thumbnails = _luminance(targets)
-    fit, shifts = _compare_levels(levels, target_levels, fit_side)
-    sums, input_psnr = _compare_colors(grids, targets)
-    results["thumbnails"] = (thumbnails, target_thumbnails)
-    return results | {"fit": fit, "shifts": shifts, "tone_sums": sums, "input_psnr": input_psnr}
+    target_levels, results["target_thumbnails"] = _luminance(targets)
+    fit, (results["shift"], results["peak"]) = _compare_levels(levels, target_levels, fit_side)
+    sums, results["input_psnr"] = _compare_colors(grids, targets)
+    return results | fit._asdict() | sums._asdict()
 
 
 @jax.jit

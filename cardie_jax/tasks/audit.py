@@ -1,5 +1,6 @@
 """The audit: describes, clusters, tests relevance, checks health, and writes the resampling."""
 
+import contextlib
 import dataclasses
 import functools
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from cardie_jax.analysis.health import check_health
+from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.analysis.operator_clusters import log_gains, refitted_labels
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.profiling import fit_profile, summarise
@@ -15,7 +17,8 @@ from cardie_jax.analysis.relevance import Grouping, assess_relevance
 from cardie_jax.analysis.result import AuditResult, image_table
 from cardie_jax.data.descriptor_tables import read_fits
 from cardie_jax.data.groupings import read_groupings, split_spec
-from cardie_jax.data.scan import scan
+from cardie_jax.data.hosts import continue_on_lead
+from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import PairSettings, Source, path_field
 from cardie_jax.data.tables import read_table
 from cardie_jax.data.writing import write_json, write_table
@@ -26,7 +29,7 @@ from cardie_jax.report.audit import audit_page
 from cardie_jax.report.page import write_page
 from cardie_jax.report.wording import count
 from cardie_jax.tasks.audit_table import audit_table
-from cardie_jax.tasks.labelling import Samples, label_source
+from cardie_jax.tasks.labelling import Samples
 from cardie_jax.tasks.presets import load_config
 from cardie_jax.tasks.settings import items, override
 from cardie_jax.tasks.task import Task
@@ -46,6 +49,8 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         "report.html",
     )
 
+    shares_work: ClassVar[bool] = True
+
     profile: str = path_field()
     """An earlier audit's profile.json, whose thresholds and clusters label these images."""
     compare: str = path_field()
@@ -62,18 +67,26 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
     """Each Naka–Rushton fit sees a regular grid of this many pixels squared."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        return write_audit(*self.analyse(), workdir)
+        return write_audit(*self.analyse(workdir), workdir)
 
-    def analyse(self) -> tuple[AuditResult, list[Samples]]:
-        """Does everything but write; also returns the samples of `inputs` and of `compare`."""
+    def analyse(self, workdir: Workdir | None = None) -> tuple[AuditResult, list[Samples]]:
+        """Finds the result, and returns it with the samples of `inputs` and of `compare`."""
         self._check()
-        saved = Profile.load(self.profile) if self.profile else None
+        saved = Profile.load(as_path(self.profile)) if self.profile else None
         compared = dataclasses.replace(self, inputs=self.compare, targets="")
         folders = [Samples(Source(settings)) for settings in (self, compared) if settings.inputs]
+        hue = (saved.settings if saved else self).hue
+        scans = [
+            samples.scan(hue, self.mean_of, self.fit_side, workdir and workdir.cache(name))
+            for name, samples in zip(("inputs", "compared"), folders, strict=False)
+        ]
+        continue_on_lead()
         if self.table:
             result = audit_table(read_table(self.table), items(self.columns), self, saved)
         else:
-            result = self._from_images(saved, *folders)
+            result = self._from_images(saved, folders[0].source, *filter(None, scans))
+        for image, reason in folders[-1].source.skipped[:1] if self.compare else []:
+            result.notes.append(f"Not all of {self.compare} could be compared: {image}: {reason}.")
         if self.fits:
             fits = read_fits(read_table(self.fits), result.images["image"])
             result.images = result.images.join(fits)
@@ -103,19 +116,23 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         for path in filter(
             None, [self.fits, *(split_spec(spec)[0] for spec in items(self.groups))]
         ):
-            require(Path(path).expanduser().is_file(), f"There is no file {path}: give a CSV file.")
+            require(as_path(path).is_file(), f"There is no file {path}: give a CSV file.")
 
     def _from_images(
-        self, saved: Profile | None, samples: Samples, compared: Samples | None = None
+        self,
+        saved: Profile | None,
+        source: Source,
+        measured: Measurements,
+        compared: Measurements | None = None,
     ) -> AuditResult:
-        measured, profile, clustering = label_source(samples, self, saved, self.fit_side)
-        table, source, labels = measured.table, samples.source, profile.label_measured(measured)
+        profile, clustering = (saved, None) if saved else fit_profile(measured, self)
+        table, labels = measured.table, profile.label_measured(measured)
         flags = profile.flags(table["median_luminance"], measured.color_shares)
         images = image_table(table["image"], flags, labels, self)
         images.insert(1, "median_luminance", table["median_luminance"])
         if source.targets:
             images["target"] = table["image"].map(source.targets)
-        health = check_health(measured, labels, scan(compared, self.hue) if compared else None)
+        health = check_health(measured, labels, compared)
         images = images.join([table.drop(columns=["image", "median_luminance"]), health])
         clusters = summarise(labels, flags, self.minority_share, profile.leaves)
         result = AuditResult(
@@ -132,8 +149,6 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
                 f"Values outside [0, 1] were clipped in {count(len(clipped), 'float image')}, "
                 f"such as {clipped[0]}."
             )
-        for image, reason in compared.source.skipped[:1] if compared else []:
-            result.notes.append(f"Not all of {self.compare} could be compared: {image}: {reason}.")
         return result
 
     def _add_groupings(self, result: AuditResult) -> None:
@@ -190,9 +205,10 @@ def audit(
         raise UserError(f"{preset} is not an audit: use audit, audit_paper or audit_released.")
     override(config, {"inputs": inputs, **settings})
     folder = None if workdir is None else Workdir(workdir, config, overwrite=overwrite)
-    result, samples = config.analyse()
-    if folder:
-        write_audit(result, samples, folder)
+    with folder or contextlib.nullcontext():
+        result, samples = config.analyse(folder)
+        if folder:
+            write_audit(result, samples, folder)
     return result
 
 

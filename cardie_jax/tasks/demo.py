@@ -34,6 +34,8 @@ class DemoConfig(AuditConfig):
 
     writes = (*AuditConfig.writes, "demo")
 
+    shares_work = False
+
     pairs: int = 240
     """How many pairs to make."""
 

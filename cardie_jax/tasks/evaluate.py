@@ -11,6 +11,7 @@ from cardie_jax.analysis.scores import score_clusters
 from cardie_jax.data.listing import list_images
 from cardie_jax.data.pairing import pair_names
 from cardie_jax.data.parallel import refuse_skipped
+from cardie_jax.data.paths import as_path
 from cardie_jax.data.reading import read_pair
 from cardie_jax.data.scan import Sample
 from cardie_jax.data.source import PairSettings, Source, path_field
@@ -38,7 +39,7 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
     def run(self, workdir: Workdir) -> list[str]:
         require(self.inputs and self.targets and self.outputs, "Set inputs, targets and outputs.")
         self.check_profile()
-        saved = Profile.load(self.profile) if self.profile else None
+        saved = Profile.load(as_path(self.profile)) if self.profile else None
         source = Source(self)
         rows: list[tuple] = []
         measured, profile, _ = label_source(self._scored(source, rows), self, saved)
@@ -53,7 +54,7 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
 
     def _scored(self, source: Source, rows: list[tuple]) -> Iterator[tuple[str, Sample]]:
         """Yields the inputs' samples, and adds their outputs' scores to `rows` on the way."""
-        folder = Path(self.outputs).expanduser()
+        folder = as_path(self.outputs)
         outputs = self._outputs(source, folder)
 
         def score(name: str) -> tuple[Sample, tuple[float, float]]:

@@ -1,6 +1,7 @@
 """Scans a folder and finds its clusters: the first step of several commands."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from cardie_jax.analysis.clustering import Clustering
@@ -9,8 +10,9 @@ from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.profiling import fit_profile
 from cardie_jax.data.parallel import thread_map
 from cardie_jax.data.scan import BATCH, Sample, read_sample, scan
+from cardie_jax.data.shards import scan_source
 from cardie_jax.data.source import Source
-from cardie_jax.imaging.batch_measures import FIT_SIDE
+from cardie_jax.imaging.hue import HueRule
 
 _REMEMBERED = 512
 
@@ -23,17 +25,25 @@ class Samples:
         self._remembered: dict[str, Sample] = {}
 
     def __iter__(self) -> Iterator[tuple[str, Sample]]:
-        for name, sample in self.source.map(self._read, "Reading", ahead=BATCH):
-            if len(self._remembered) < _REMEMBERED:
-                self._remembered[name] = sample
-            yield name, sample
+        return self.source.map(self._read, "Reading", ahead=BATCH)
+
+    def scan(
+        self, hue: HueRule, mean_of: int, fit_side: int, store: Path | None
+    ) -> Measurements | None:
+        """Measures the source on all processes, and keeps the finished shards in `store`."""
+        return scan_source(
+            self.source, self._read, hue, mean_of=mean_of, fit_side=fit_side, store=store
+        )
 
     def fetch(self, names: Iterable[str]) -> list[Sample]:
         """The samples of images that were read before."""
         return list(thread_map(self._read, names, threads=self.source.settings.threads))
 
     def _read(self, name: str) -> Sample:
-        return self._remembered.get(name) or read_sample(self.source, name)
+        sample = self._remembered.get(name) or read_sample(self.source, name)
+        if len(self._remembered) < _REMEMBERED:
+            self._remembered[name] = sample
+        return sample
 
 
 class Labelled(NamedTuple):
@@ -48,11 +58,10 @@ def label_source(
     samples: Iterable[tuple[str, Sample]],
     settings: ProfileSettings,
     saved: Profile | None = None,
-    fit_side: int = FIT_SIDE,
 ) -> Labelled:
     """Scans the samples, and fits a profile to them unless one is `saved`."""
     hue = (saved.settings if saved else settings).hue
-    measured = scan(samples, hue, mean_of=settings.mean_of, fit_side=fit_side)
+    measured = scan(samples, hue, mean_of=settings.mean_of)
     return (
         Labelled(measured, saved, None)
         if saved

@@ -37,7 +37,7 @@ class Setting(NamedTuple):
         """The value as it is stored: a path that exists is made absolute."""
         if self.is_path and self.value and (path := Path(self.value).expanduser()).exists():
             return str(path.resolve())
-        return self.value
+        return self.value.rstrip("/") if self.is_path else self.value
 
     @property
     def help(self) -> str:

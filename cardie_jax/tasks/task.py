@@ -15,6 +15,9 @@ class Task(abc.ABC):
     writes: ClassVar[tuple[str, ...]]
     """The files and folders that the command may create in its workdir."""
 
+    shares_work: ClassVar[bool] = False
+    """Whether all the processes of a job take part; otherwise the lead does it all."""
+
     @abc.abstractmethod
     def run(self, workdir: "Workdir") -> list[str]:
         """Does the work, and returns the findings to print."""

@@ -1,14 +1,17 @@
 """A run's folder: it belongs to one config, and never holds the results of two."""
 
+import contextlib
 import importlib.metadata
 import json
 import platform
 import shutil
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from cardie_jax.data.listing import RUN_RECORD
+from cardie_jax.data.mirror import Mirror
+from cardie_jax.data.paths import as_path, is_remote
 from cardie_jax.data.writing import write_json
 from cardie_jax.errors import UserError, require
 from cardie_jax.tasks.settings import settings_of
@@ -20,14 +23,18 @@ _PACKAGES = ("cardie_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "
 class Workdir:
     """Checks at once that `task` may use the folder, but touches it only at the first write.
 
-    A run that fails on its settings therefore leaves the folder as it was.
+    A run that fails on its settings therefore leaves the folder as it was. One in object
+    storage is worked on in `root`, a local copy, which `with` keeps saving to `location`.
     """
 
     def __init__(self, root: str | Path, task: Task, *, overwrite: bool = False) -> None:
-        self.root = Path(root).expanduser().resolve()
-        require(not self.root.is_file(), f"The workdir {root} is a file: name a folder.")
+        self.location = as_path(root).resolve()
+        require(not self.location.is_file(), f"The workdir {root} is a file: name a folder.")
+        mirror = Mirror(self.location) if is_remote(root) else None
+        self.root = mirror.local if mirror else self.location
+        self._saving = mirror.pushing() if mirror else contextlib.nullcontext()
         self._task = task
-        self._sources = [Path(s.resolved) for s in settings_of(task) if s.is_path and s.value]
+        self._sources = [as_path(s.resolved) for s in settings_of(task) if s.is_path and s.value]
         self._previous = self._read_record()
         self._changes = self._differences()
         require(
@@ -37,7 +44,18 @@ class Workdir:
         )
         self._restart = overwrite
         for name in task.writes:
-            self._check_free(self.root / name, overwrite)
+            self._check_free(self.location / name, overwrite)
+
+    def __enter__(self) -> Self:
+        self._saving.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._saving.__exit__(None, None, None)
+
+    def cache(self, name: str) -> Path:
+        """A hidden folder for work that is checked before it is reused, whatever the config."""
+        return self.root / ".cache" / name
 
     def __truediv__(self, name: str) -> Path:
         """The path of one of the task's outputs."""
@@ -48,7 +66,7 @@ class Workdir:
     @cached_property
     def _claimed(self) -> Path:
         earlier = self._previous.get("writes", [])
-        kept = [name for name in earlier if self._is_needed(self.root / name)]
+        kept = [name for name in earlier if self._is_needed(self.location / name)]
         if self._restart:
             for name in set(earlier) - set(kept):
                 _remove(self.root / Path(name).name)
@@ -82,8 +100,8 @@ class Workdir:
 
     def _is_needed(self, output: Path) -> bool:
         """Whether a setting points at or into `output`, or at the earlier run as a whole."""
-        whole = self.root in self._sources and output.name not in self._task.writes
-        return whole or any(source.is_relative_to(output) for source in self._sources)
+        whole = self.location in self._sources and output.name not in self._task.writes
+        return whole or any(output in (source, *source.parents) for source in self._sources)
 
     def _check_free(self, output: Path, overwrite: bool) -> None:
         require(
