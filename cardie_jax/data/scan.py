@@ -56,7 +56,7 @@ def sample_of(
     if target is None:
         return Sample(pick_sample(image), image.shape[:2])
     change = abs(local_variance_any_size(target) - local_variance_any_size(image))
-    return Sample(pick_sample(image), image.shape[:2], pick_grid(target), change)
+    return Sample(pick_sample(image), image.shape[:2], pick_grid(target).copy(), change)
 
 
 def read_sample(source: Source, name: str) -> Sample:

@@ -1,6 +1,5 @@
 """The audit's report."""
 
-import numpy as np
 import pandas as pd
 
 from cardie_jax.analysis.naming import OTHER
@@ -10,7 +9,7 @@ from cardie_jax.data.scan import Fetch, Sample
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot
-from cardie_jax.report.drawing import DIM, brighten, picture
+from cardie_jax.report.drawing import is_dim, legible, picture
 from cardie_jax.report.health import health_blocks
 from cardie_jax.report.page import Block, Cell, Gallery, Page, Section, Table, Text
 from cardie_jax.report.relevance import grouping_blocks, operator_blocks
@@ -91,13 +90,12 @@ def _cluster_table(result: AuditResult) -> Table:
 def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list[Block]:
     if not shown:
         return []
-    medians = result.images.set_index("image")["median_luminance"]
     blocks: list[Block] = [Text("Each gallery spans its cluster, from darker to brighter.")]
     for cluster in result.clusters:
         samples = shown[cluster.name].items()
         rows = {"input": [picture(name, s.grid, s.size) for name, s in samples]}
-        if np.median([medians[name] for name, _ in samples]) < DIM:
-            rows["brightened"] = [picture(name, brighten(s.grid), s.size) for name, s in samples]
+        if any(is_dim(sample.grid) for _, sample in samples):
+            rows["brightened"] = [legible(name, s.grid, s.size) for name, s in samples]
         if targets := [picture(n, s.target, s.size) for n, s in samples if s.target is not None]:
             rows["target"] = targets
         facts = [_meaning(cluster), count(cluster.count, "image"), *["minority"] * cluster.minority]

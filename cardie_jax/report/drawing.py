@@ -16,9 +16,6 @@ BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#8c959f"
 PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#f0e442")
 """Okabe and Ito's colours, which stay distinct without full colour vision."""
 
-DIM = 0.2
-"""The median level under which a picture needs brightening."""
-
 _STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -69,8 +66,12 @@ def legible(
     name: str, pixels: Shaped[np.ndarray, "h w 3"], size: tuple[int, ...] | None = None
 ) -> Picture:
     """A `picture`, brightened if it is dark."""
-    dark = np.median(as_dtype(pixels[::4, ::4], np.float32)) < DIM
-    return picture(name, brighten(pixels) if dark else pixels, size)
+    return picture(name, brighten(pixels) if is_dim(pixels) else pixels, size)
+
+
+def is_dim(pixels: Shaped[np.ndarray, "h w 3"]) -> bool:
+    """Whether a picture is too dark to make out."""
+    return bool(np.median(as_dtype(pixels[::4, ::4], np.float32)) < 0.2)
 
 
 def brighten(pixels: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "h w 3"]:

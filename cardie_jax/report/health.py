@@ -16,14 +16,14 @@ _PAIR_FLAWS = {
 
 def health_findings(images: pd.DataFrame) -> list[str]:
     """A sentence for each kind of flaw found, or one that says that there is none."""
-    if "scene" not in images:
+    if "duplicate_of" not in images:
         return []
     findings = []
     if (scenes := images["scene"].nunique()) < len(images):
         copies = int((images["duplicate_of"] != "").sum())
+        exact = f", with {count(copies, 'exact duplicate')}" if copies else ""
         findings.append(
-            f"The {len(images):,} images show only {count(scenes, 'different scene')}, with "
-            f"{count(copies, 'exact duplicate')}. "
+            f"The {len(images):,} images show only {count(scenes, 'different scene')}{exact}. "
             "Split by the column “scene”, or a test set will leak."
         )
     if "shared_with" in images:
