@@ -37,3 +37,17 @@ $(VENV)/.installed: setup.py constraints.txt
 $(VENV)/.test $(VENV)/.parity $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
 	touch $@
+
+.PHONY: bazel skypilot
+
+bazel: $(VENV)/.test
+	bazel test --repo_env=VENV=$(VENV) //...
+
+# SkyPilot brings about a hundred packages: it gets an environment of its own.
+skypilot: .venv-skypilot/.ready
+	.venv-skypilot/bin/pytest -q --confcutdir=tests/launch tests/launch/skypilot_check.py
+
+.venv-skypilot/.ready:
+	$(PYTHON) -m venv .venv-skypilot
+	.venv-skypilot/bin/pip install -q --no-compile skypilot==0.14.3 pytest
+	touch $@

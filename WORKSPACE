@@ -1,0 +1,5 @@
+workspace(name = "cardie")
+
+load("//:tools/venv.bzl", "venv")
+
+venv(name = "venv")
