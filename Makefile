@@ -41,7 +41,7 @@ $(VENV)/.test $(VENV)/.parity $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.installe
 .PHONY: bazel skypilot
 
 bazel: $(VENV)/.test
-	bazel test --repo_env=VENV=$(VENV) //...
+	bazel test --repo_env=CARDIE_VENV=$(VENV) //...
 
 # SkyPilot brings about a hundred packages: it gets an environment of its own.
 skypilot: .venv-skypilot/.ready
