@@ -17,6 +17,7 @@ from jaxtyping import Shaped, UInt16
 
 from cardie_jax.data.layouts import CATEGORIES, DatasetSettings, Layout
 from cardie_jax.data.parallel import map_images
+from cardie_jax.data.paths import as_path, is_remote, stamp
 from cardie_jax.data.reading import read_pair, read_photo
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import white
@@ -99,6 +100,7 @@ def prepare(layout: Layout, settings: DatasetSettings) -> Path:
 def data_dir(settings: DatasetSettings) -> Path:
     """Where prepared sets are kept."""
     folder = settings.data_dir or tfds.core.constants.get_default_data_dir()
+    require(not is_remote(folder), f"data_dir={folder} must be a folder on this machine.")
     return Path(folder).expanduser().resolve()
 
 
@@ -116,20 +118,13 @@ def digest(value: object) -> str:
 
 def _folder_name(layout: Layout, s: DatasetSettings) -> str:
     """Says where the files come from and how they are read, then what state they are in."""
-    folders = [str(Path(f).expanduser().resolve()) for f in (s.inputs, s.targets, s.developed) if f]
+    folders = [str(as_path(f).resolve()) for f in (s.inputs, s.targets, s.developed) if f]
     origin = folders, s.pair, s.expert, s.linear, s.max_side, layout.register
     files = [
-        (name, _stamp(entry.input), _stamp(entry.target), entry.categories)
+        (name, entry.input and stamp(entry.input), stamp(entry.target), entry.categories)
         for name, entry in layout.entries.items()
     ]
     return f"{layout.kind}_{digest(origin)}_{digest((files, layout.skipped))}"
-
-
-def _stamp(path: Path | None) -> tuple[int, int, int] | None:
-    if path is None or not path.exists():
-        return None
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _shrink(pixels: UInt16[np.ndarray, "h w 3"], side: int) -> UInt16[np.ndarray, "y x 3"]:

@@ -1,6 +1,5 @@
 """Random access to a prepared tensorflow-datasets set, ours or anyone's."""
 
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +11,9 @@ from tensorflow_datasets.core import read_only_builder
 from cardie_jax.data.builders import CardiePhotos, data_dir, digest, prepare, widen
 from cardie_jax.data.layouts import LAYOUTS, DatasetSettings
 from cardie_jax.data.listing import Skipped
+from cardie_jax.data.mirror import download_folder
 from cardie_jax.data.parallel import refuse_skipped
+from cardie_jax.data.paths import as_path, is_remote
 from cardie_jax.errors import UserError, require, require_choice
 
 Example: TypeAlias = dict[str, UInt16[np.ndarray, "h w 3"]]
@@ -89,8 +90,10 @@ def open_dataset(settings: DatasetSettings) -> ImageSet:
 
 
 def prepared_builder(settings: DatasetSettings) -> tfds.core.DatasetBuilder:
-    """Finds a prepared set by its folder or name. Nothing is downloaded."""
-    name, folder = settings.dataset, Path(settings.dataset).expanduser()
+    """Finds a prepared set by its folder, which may be in object storage, or by its name."""
+    name, folder = settings.dataset, as_path(settings.dataset)
+    if is_remote(folder):
+        folder = download_folder(folder)
     try:
         builder = (
             tfds.builder_from_directory(folder)

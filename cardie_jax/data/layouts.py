@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cardie_jax.data.listing import Skipped, list_images, split_suffix
 from cardie_jax.data.pairing import pair_names
+from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import PairSettings, Source, path_field
 from cardie_jax.errors import UserError, require_choice
 
@@ -78,12 +79,12 @@ def fivek_layout(settings: DatasetSettings) -> Layout:
     expert = settings.expert.lower()
     require_choice("expert", expert, tuple("abcde"))
     raw = "img/dng", "dng", "raw_photos"
-    inputs = Path(settings.developed).expanduser() if settings.developed else _find(settings, *raw)
+    inputs = as_path(settings.developed) if settings.developed else _find(settings, *raw)
     targets = _find(settings, f"img/tiff16_{expert}", f"tiff16_{expert}")
     names, unlisted = list_images(inputs)
     paths = {Path(name).name: inputs / name for name in names}
     partners, skipped = pair_names(sorted(paths), list_images(targets)[0])
-    categories = _fivek_categories(Path(settings.inputs).expanduser() / "categories.txt")
+    categories = _fivek_categories(as_path(settings.inputs) / "categories.txt")
     entries = {}
     for name, partner in partners.items():
         stem = split_suffix(name)[0]
@@ -111,7 +112,7 @@ LAYOUTS: dict[str, Callable[[DatasetSettings], Layout]] = {
 
 
 def _find(settings: DatasetSettings, *places: str) -> Path:
-    root = Path(settings.inputs).expanduser()
+    root = as_path(settings.inputs)
     for place in places:
         if settings.inputs and (root / place).is_dir():
             return root / place

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.data.listing import split_suffix
+from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import ReadSettings, Source, path_field
 from cardie_jax.data.writing import writable_name, write_image, write_table
 from cardie_jax.errors import UserError
@@ -68,7 +68,7 @@ class EnhanceConfig(Task, ReadSettings):
             return from_function(FUNCTIONS[self.operator])
         if self.operator in ("noise", "noise_harder"):
             return noise_operator(self.seed, self._rarest() if self.operator != "noise" else ())
-        if self.operator and Path(self.operator).expanduser().is_dir():
+        if self.operator and as_path(self.operator).is_dir():
             return network_operator(self.operator)
         names = ", ".join([*FUNCTIONS, "noise", "noise_harder"])
         raise UserError(

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ from cardie_jax.analysis.strategies import Plan, Strategy
 from cardie_jax.data.groupings import read_groupings, split_spec
 from cardie_jax.data.joining import join
 from cardie_jax.data.parallel import progress, thread_map
+from cardie_jax.data.paths import as_path
 from cardie_jax.data.scan import Sample, scan
 from cardie_jax.data.source import path_field
 from cardie_jax.data.tables import read_table
@@ -185,6 +185,6 @@ class Planner:
 
 def _require_name_or_file(setting: str, value: str, names: Sequence[str]) -> None:
     require(
-        value in names or Path(split_spec(value)[0]).expanduser().is_file(),
+        value in names or as_path(split_spec(value)[0]).is_file(),
         f"{setting} {value!r} is unknown: use {', '.join(names)} or a CSV file that exists.",
     )

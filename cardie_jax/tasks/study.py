@@ -11,6 +11,7 @@ import pandas as pd
 from cardie_jax.analysis.comparison import BASELINE, change_table, favoured_arm, run_table
 from cardie_jax.analysis.splits import TEST, VALIDATION
 from cardie_jax.analysis.strategies import Plan
+from cardie_jax.data.hosts import continue_on_lead
 from cardie_jax.data.parallel import progress
 from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require, require_choice
@@ -52,6 +53,7 @@ class Run(NamedTuple):
 class StudyConfig(Task, RestorerSettings):
     """The settings of `resampling_tone` and `resampling_denoise`."""
 
+    shares_work = True
     writes = (
         "runs",
         "results.csv",
@@ -85,6 +87,7 @@ class StudyConfig(Task, RestorerSettings):
         done = [
             _finish(trainer, run, workdir) for run in progress(runs, "Study", len(runs), "runs")
         ]
+        continue_on_lead()
         return _write(trainer, runs, pd.concat(done, ignore_index=True), workdir)
 
     def plan_runs(self, trainer: "Trainer") -> list[Run]:

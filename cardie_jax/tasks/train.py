@@ -3,6 +3,7 @@
 import dataclasses
 
 from cardie_jax.analysis.scores import score_clusters
+from cardie_jax.data.hosts import continue_on_lead
 from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require
 from cardie_jax.report.page import write_page
@@ -18,6 +19,7 @@ FORMAT_VERSION = 1
 class TrainConfig(Task, RestorerSettings):
     """The settings of `train_hdrnet` and `train_nafnet`."""
 
+    shares_work = True
     writes = (
         "checkpoints",
         "tensorboard",
@@ -46,6 +48,7 @@ class TrainConfig(Task, RestorerSettings):
         split = trainer.planner.split(self.fold)
         plan = trainer.planner.plan(split, self.resample, self.seed)
         trained = trainer.train(split, plan, self.seed, (workdir / "checkpoints").parent)
+        continue_on_lead()
 
         task, scored = trainer.task(split, self.seed), split.indices(split.scored)
         images = split.images.assign(repeats=plan.repeats, weight=plan.weight)

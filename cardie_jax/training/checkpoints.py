@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from flax import nnx
 
+from cardie_jax.data.mirror import local_folder
 from cardie_jax.errors import UserError, require
 from cardie_jax.models.restorers import build_restorer
 from cardie_jax.training.step import State
@@ -43,14 +45,21 @@ class Record:
 
 
 class Checkpoints:
-    """The newest checkpoint in a workdir. Saves finish in the background, or on leaving `with`."""
+    """The newest checkpoint in a workdir. Saves finish in the background, or on leaving `with`.
+
+    It belongs to this process alone, so the hosts of a job need no common disk.
+    """
 
     def __init__(self, workdir: str | Path, *, read_only: bool = False) -> None:
         self.workdir = Path(workdir).expanduser().resolve()
+        if not read_only:
+            (self.workdir / "checkpoints").mkdir(parents=True, exist_ok=True)
+        me = jax.process_index()
         options = ocp.CheckpointManagerOptions(
             max_to_keep=None if read_only else 1,
-            create=not read_only,
+            create=False,
             cleanup_tmp_directories=not read_only,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(me, {me}),
         )
         self._manager = ocp.CheckpointManager(self.workdir / "checkpoints", options=options)
 
@@ -63,8 +72,8 @@ class Checkpoints:
     def save(self, state: State, best: nnx.Module, record: Record) -> None:
         """Replaces the previous checkpoint, once this one is whole."""
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(_by_name(state)),
-            best=ocp.args.StandardSave(_by_name(best)),
+            state=ocp.args.StandardSave(jax.device_get(_by_name(state))),
+            best=ocp.args.StandardSave(jax.device_get(_by_name(best))),
             record=ocp.args.JsonSave({"format": FORMAT, **dataclasses.asdict(record)}),
         )
         self._manager.save(int(state.step), args=items)
@@ -82,10 +91,11 @@ class Checkpoints:
         return Record(**saved)
 
     def restore(self, item: str, like: T) -> T:
-        """The saved `state` or `best`, on the devices of `like`, whichever ones wrote it."""
-        wanted = _by_name(like)
+        """The saved `state` or `best`, on the host. `like` gives its structure and shapes."""
+        shapes = jax.eval_shape(_by_name, like)
+        wanted = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in shapes.items()}
         saved = self._item(item, ocp.args.StandardRestore(wanted))
-        return jax.tree.unflatten(jax.tree.structure(like), [saved[name] for name in wanted])
+        return jax.tree.map_with_path(lambda path, leaf: _rewrap(saved[_name(path)], leaf), like)
 
     def _item(self, name: str, args: ocp.args.CheckpointArgs) -> Any:
         return self._manager.restore(None, args=ocp.args.Composite(**{name: args}))[name]
@@ -97,24 +107,34 @@ def load_model(workdir: str | Path, build: Callable[[str], Any] = build_restorer
     `build` makes an untrained network from its name.
     """
     missing = f"{workdir} holds no checkpoint: give the workdir of a training run."
-    require((Path(workdir).expanduser() / "checkpoints").is_dir(), missing)
-    with Checkpoints(workdir, read_only=True) as checkpoints:
+    folder = local_folder(workdir)
+    require((folder / "checkpoints").is_dir(), missing)
+    with Checkpoints(folder, read_only=True) as checkpoints:
         record = checkpoints.record()
         if record is None:
             raise UserError(missing)
-        here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        shapes = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=here),
-            jax.eval_shape(lambda: build(record.identity["network"])),
-        )
-        model = checkpoints.restore("best", shapes)
+        shapes = jax.eval_shape(lambda: build(record.identity["network"]))
+        model = jax.device_put(checkpoints.restore("best", shapes))
     model.eval()
     return model
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
-    """Leaves under dotted names, which do not depend on how Flax nests its variables."""
+    """The leaves as plain arrays, with random keys as their bits."""
     return {
-        jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value"): leaf
+        _name(path): jax.random.key_data(leaf) if _is_key(leaf) else leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    """A dotted name, which does not depend on how Flax nests its variables."""
+    return jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
+
+
+def _rewrap(saved: np.ndarray, like: Any) -> Any:
+    return jax.random.wrap_key_data(saved, dtype=like.dtype) if _is_key(like) else saved
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-import jax
 import pandas as pd
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
+from cardie_jax.data.hosts import is_lead
 from cardie_jax.data.writing import write_table
 
 
@@ -17,7 +17,7 @@ class Log:
     """Starts afresh from a checkpoint's `history`, so that a resumed run has each step once."""
 
     def __init__(self, workdir: Path, history: Sequence[dict[str, float]], steps: int) -> None:
-        self._leads = jax.process_index() == 0
+        self._leads = is_lead()
         self._workdir = workdir
         self._rows: list[dict[str, float]] = []
         done = history[-1]["step"] if history else 0

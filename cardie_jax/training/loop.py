@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import grain
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
+from cardie_jax.data.hosts import from_lead, is_lead
 from cardie_jax.errors import require
 from cardie_jax.training.checkpoints import Checkpoints, Record
 from cardie_jax.training.logs import Log
@@ -30,6 +31,8 @@ from cardie_jax.training.step import (
     initial_state,
     train_step,
 )
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,13 +72,16 @@ class Trained(NamedTuple):
 def train(
     model: nnx.Module, problem: Problem, settings: TrainSettings, workdir: str | Path
 ) -> Trained:
-    """Trains a copy of `model` on all devices, or carries on from the checkpoint in `workdir`."""
+    """Trains a copy of `model` on all devices, or carries on from the checkpoint in `workdir`.
+
+    All the processes of a job call this, and only the lead touches its `workdir`.
+    """
     settings.check_training()
     steps = settings.total_steps(problem.epoch_size)
     optimizer = _optimizer(settings, steps)
     state = replicate(initial_state(_in_mode(model, training=True), problem.reduction, optimizer))
     step = partial(train_step, loss=problem.loss, optimizer=optimizer)
-    with Checkpoints(workdir) as checkpoints:
+    with Checkpoints(workdir, read_only=not is_lead()) as checkpoints:
         state, best, record = _resume(checkpoints, state, _identity(problem, settings))
         stream = batches(problem.examples, settings.batch_size, int(state.step), steps)
         with Log(checkpoints.workdir, record.history, steps) as log, closing(stream):
@@ -84,7 +90,8 @@ def train(
                 scores = problem.validate(_in_mode(local(state.model), training=False))
                 if record.add(row, scores):
                     best = _copy(state.model)
-                checkpoints.save(state, best, record)
+                if is_lead():
+                    checkpoints.save(local(state), local(best), record)
                 log.add(record.history[-1])
     model = _in_mode(local(best), training=False)
     return Trained(model, record.best_step, local(state), pd.DataFrame(record.history))
@@ -104,7 +111,7 @@ def _resume(
     checkpoints: Checkpoints, state: State, identity: dict[str, Any]
 ) -> tuple[State, nnx.Module, Record]:
     """The last state, the best model and the record: as saved, or else those of a new run."""
-    record = checkpoints.record()
+    record = from_lead(checkpoints.record)
     if record is None:
         return state, _copy(state.model), Record(identity)
     changes = [
@@ -117,7 +124,13 @@ def _resume(
         f"The run in {checkpoints.workdir} cannot resume, as {'; '.join(changes)}: "
         "change it back, or use another workdir.",
     )
-    return checkpoints.restore("state", state), checkpoints.restore("best", state.model), record
+    return _restore(checkpoints, "state", state), _restore(checkpoints, "best", state.model), record
+
+
+def _restore(checkpoints: Checkpoints, item: str, like: T) -> T:
+    """The lead's saved item on every device, sent a leaf at a time to keep messages small."""
+    saved = checkpoints.restore(item, local(like)) if is_lead() else local(like)
+    return replicate(jax.tree.map(lambda leaf: from_lead(lambda: jax.device_get(leaf)), saved))
 
 
 def _rounds(done: int, steps: int, evaluations: int) -> list[int]:

@@ -90,17 +90,20 @@ def test_a_run_on_two_devices_carries_on_with_one(undisturbed, tmp_path):
     np.testing.assert_allclose(weights(resumed), weights(undisturbed[1].last.model), atol=1e-4)
 
 
-def test_two_processes_train_one_model(tmp_path):
+def test_two_processes_carry_on_a_run_that_only_the_lead_can_see(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        toy.run(tmp_path / "0", toy.problem(validate=scripted(0.0)[0]))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    processes = [start(tmp_path / "two", port, str(rank)) for rank in range(2)]
+    processes = [start(tmp_path / str(rank), port, str(rank)) for rank in range(2)]
     try:
         assert [process.wait(120) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
-    together, alone = load_model(tmp_path / "two", toy.build), toy.run(tmp_path / "one").model
+    together, alone = load_model(tmp_path / "0", toy.build), toy.run(tmp_path / "one").model
     np.testing.assert_allclose(weights(together), weights(alone), atol=1e-4)
+    assert not (tmp_path / "1").exists()
 
 
 def test_the_best_model_survives_an_interruption(tmp_path):
