@@ -19,6 +19,7 @@ lint: $(VENV)/.test
 # The references need PyTorch, which the product does not: they get an environment of their own.
 parity:
 	$(MAKE) VENV=.venv-parity .venv-parity/.parity
+	.venv-parity/bin/pip install -q --no-deps yolov5==7.0.14
 	.venv-parity/bin/pytest -q tests/parity
 
 benchmarks: $(VENV)/.benchmarks

@@ -64,7 +64,7 @@ def _dispatch(args: list[str]) -> list[str]:
         require(
             _HELP.issuperset(rest), "Choose what to do with --config=PRESET; --help lists them."
         )
-        return [_USAGE, "presets:", *(f"  {key:20}{line}" for key, line in presets().items())]
+        return [_USAGE, "presets:", *(f"  {key:25} {line}" for key, line in presets().items())]
     if _HELP.intersection(rest):
         return [_USAGE, "settings:", *_describe(load_config(name))]
     values = _parse(name, rest)
