@@ -56,8 +56,10 @@ def split_findings(images: pd.DataFrame) -> list[str]:
     """The sizes of the parts, what was repeated, and whatever makes the scores too kind."""
     sizes, trained = images["part"].value_counts(), images[images["part"] == TRAIN]
     parts = [f"{sizes[p]:,} {p}" for p in (TRAIN, VALIDATION, TEST, UNUSED) if p in sizes]
-    repeated = count(int((trained["repeats"] > 1).sum()), "training image")
-    findings = [f"The split has {listing(parts)} images; resampling repeats {repeated}."]
+    repeats = "None is repeated."
+    if repeated := int((trained["repeats"] > 1).sum()):
+        repeats = f"An epoch shows {repeated:,} of them {trained['repeats'].max()} times."
+    findings = [f"The split has {listing(parts)} images. {repeats}"]
     if TEST not in sizes:
         findings.append(
             "With no test part, the scores are of the images that chose the checkpoint."

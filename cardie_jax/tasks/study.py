@@ -109,7 +109,7 @@ class StudyConfig(Task, RestorerSettings):
     def _as_in_paper(self) -> "StudyConfig":
         require(not self.steps, "protocol=paper trains for equal epochs: set steps=0.")
         printed = {name: getattr(load_config("audit_paper"), name) for name in ("hue", "mean_of")}
-        harder = self.network.startswith("nafnet") and not (self.targets or self.dataset)
+        harder = self.harder or not (self.targets or self.dataset)
         return dataclasses.replace(
             self, **printed, split="random", seeds=1, semantic="places365", harder=harder
         )
