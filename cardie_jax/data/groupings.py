@@ -16,7 +16,7 @@ from cardie_jax.errors import UserError
 
 ATTRIBUTES = {"Nat": "natural light", "NH": "no horizon", "Man": "man-made", "Op": "open area"}
 """The Places365 attributes that CARDIE compares itself with."""
-_LEADING_ATTRIBUTES = 4
+LEADING_ATTRIBUTES = 4
 _FIVEK = ("location", "time", "subject")
 _LABEL_TITLES = ("label", "labels", "cluster", "group", "class", "category")
 
@@ -61,17 +61,17 @@ def attribute_groupings(title: str, lists: pd.Series, search: Search) -> list[Gr
         lists: Places365 attributes for each image, strongest first, joined by "#".
         search: The search that clusters them.
     """
-    split = lists.dropna().str.lower().str.split(r"\s*[#,;|]\s*", regex=True)
-    leading = _attribute_flags(split.str[:_LEADING_ATTRIBUTES]).reindex(lists.index)
-    anywhere = _attribute_flags(split)
+    leading = attribute_flags(lists).reindex(lists.index)
+    anywhere = attribute_flags(lists, None)
     combinations = anywhere.apply(lambda row: "+".join(row.index[row]) or "none", axis=1)
     combined = Grouping(f"{title}, combinations", combinations.reindex(lists.index))
     return [clustered(title, leading, search), combined]
 
 
-def _attribute_flags(lists: pd.Series) -> pd.DataFrame:
+def attribute_flags(lists: pd.Series, first: int | None = LEADING_ATTRIBUTES) -> pd.DataFrame:
+    """Whether each of `ATTRIBUTES` is among the `first` of each list that is not missing."""
+    items = lists.dropna().str.lower().str.split(r"\s*[#,;|]\s*", regex=True).str[:first].explode()
     # The published lists have lost their last letter.
-    items = lists.explode()
     found = {short: items.isin([name, name[:-1]]) for short, name in ATTRIBUTES.items()}
     return pd.DataFrame(found).groupby(level=0).any()
 

@@ -37,9 +37,17 @@ def read_photo(path: str | Path, *, linear: bool = False, sample: bool = False) 
     """
     path = as_path(path)
     try:
-        stored = decode(path.read_bytes(), path.suffix)
+        data = path.read_bytes()
     except OSError as error:
         raise UnreadableImage(f"the file cannot be opened ({error.strerror})") from error
+    return decode_photo(data, path.suffix, linear=linear, sample=sample)
+
+
+def decode_photo(
+    data: bytes, suffix: str = "", *, linear: bool = False, sample: bool = False
+) -> Photo:
+    """`read_photo` of a file's content."""
+    stored = decode(data, suffix)
     pixels, out_of_range = _in_range(_upright(stored.pixels, stored.orientation))
     size = pixels.shape[:2]
     if sample:

@@ -4,14 +4,16 @@ A `strength` of 1 is the paper's formula and 0 changes nothing. It may be a trac
 `vmap` can give each image its own. The paper keeps the results as floats: pass floats to do so.
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, UInt8
 
-from cardie_jax.errors import require
+from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.imaging.color import Images, Mask, from_float, to_float
 from cardie_jax.imaging.histograms import hsv_value
 from cardie_jax.imaging.per_image import per_image
@@ -48,6 +50,18 @@ CONDITIONS: dict[str, Callable[..., Images]] = {
 }
 
 
+def condition(text: str) -> functools.partial:
+    """The condition that is written `fog`, or with a strength, `fog:0.5`."""
+    name, colon, number = text.partition(":")
+    require_choice("condition", name, CONDITIONS)
+    try:
+        strength = float(number) if colon else 1.0
+    except ValueError as error:
+        raise UserError(f"The strength in {text!r} is not a number: write {name}:0.5.") from error
+    _check_range(strength)
+    return functools.partial(CONDITIONS[name], strength=strength)
+
+
 def truncate(images: Images) -> UInt8[Array, "*batch h w 3"]:
     """Rounds down to 8 bits, as the paper's code does between a condition and an enhancer."""
     margin = 1e-3  # Keeps a whole level whole despite float32's rounding.
@@ -57,8 +71,12 @@ def truncate(images: Images) -> UInt8[Array, "*batch h w 3"]:
 def _checked(strength: ArrayLike) -> Array:
     require(jnp.ndim(strength) == 0, "strength must be one number: use jax.vmap for several.")
     if not isinstance(strength, jax.core.Tracer):
-        require(0 <= strength <= 40, f"strength={strength} is out of range: use 0 to 40.")  # type: ignore[operator]
+        _check_range(strength)
     return jnp.asarray(strength, jnp.float32)
+
+
+def _check_range(strength: Any) -> None:
+    require(0 <= strength <= 40, f"strength={strength} is out of range: use 0 to 40.")
 
 
 def _expose(image: Array, mask: Array | None, stops: Array) -> Array:

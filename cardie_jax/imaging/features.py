@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt16
 
-from cardie_jax.imaging.color import Images, check_images, to_uint16
+from cardie_jax.imaging.color import Images, Mask, check_images, to_uint16
 from cardie_jax.imaging.descriptors import luminance_levels, order_statistics
-from cardie_jax.imaging.sampling import GRID, pick_grid, pick_sample
+from cardie_jax.imaging.per_image import extent
+from cardie_jax.imaging.sampling import GRID, pick_grid, pick_sample, sample_positions
 
 _SIDE = 64
 _PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
@@ -24,10 +25,21 @@ FEATURES = {
 """The name and meaning of each feature, in order. Luminance and noise are on [0, 1]."""
 
 
-def features(images: Images) -> Float[Array, "*batch features"]:
+def features(images: Images, *, mask: Mask | None = None) -> Float[Array, "*batch features"]:
     """Measures `FEATURES` on every other row and column of the pixels that `describe` sees."""
     check_images(images)
-    return sample_features(pick_sample(images))
+    if mask is None:
+        return sample_features(pick_sample(images))
+    pick = jnp.vectorize(_pick_inside, signature="(h,w,c),(h,w)->(y,x,c)")
+    return sample_features(pick(images, jnp.broadcast_to(mask, images.shape[:-1])))
+
+
+def _pick_inside(image: Array, mask: Array) -> Array:
+    """`pick_sample` of the rectangle that `mask` marks."""
+    for axis in 0, 1:
+        start, length = extent(image, mask, axis)
+        image = image.take(start + sample_positions(length), axis, mode="clip")
+    return image
 
 
 @jax.jit

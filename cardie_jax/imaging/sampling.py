@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from cardie_jax.imaging.color import ArrayT
+from cardie_jax.imaging.color import AnyArray, ArrayT
 
 GRID = 128
 """Descriptors see this many pixels along each side of an image."""
@@ -33,13 +33,16 @@ def pick_sample(images: ArrayT) -> ArrayT:
     The neighbours, which noise is measured on, make the result 160×160.
     """
     height, width = images.shape[-3:-1]
-    return images[..., _with_neighbours(height), :, :].take(_with_neighbours(width), axis=-2)
+    return images[..., _fixed_positions(height), :, :].take(_fixed_positions(width), axis=-2)
 
 
-@functools.lru_cache(maxsize=256)
-def _with_neighbours(length: int) -> Int[np.ndarray, " 160"]:
-    grid = centres(length, GRID)
-    return np.append(grid, np.minimum(grid[::4] + 1, length - 1))
+def sample_positions(length: Any) -> Int[AnyArray, " 160"]:
+    """The rows or columns that `pick_sample` takes of `length`, which may be traced."""
+    grid = centres.__wrapped__(length, GRID)
+    return grid.__array_namespace__().concat([grid, (grid[::4] + 1).clip(max=length - 1)])
+
+
+_fixed_positions = functools.lru_cache(maxsize=256)(sample_positions)
 
 
 @functools.lru_cache(maxsize=256)

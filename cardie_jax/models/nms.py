@@ -9,10 +9,6 @@ from jaxtyping import Array, Float, Int
 
 from cardie_jax.imaging.per_image import map_batch
 
-_UNUSED_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
-COCO_CATEGORY_IDS = tuple(id_ for id_ in range(1, 91) if id_ not in _UNUSED_IDS)
-"""The id in COCO's annotations of each of a detector's 80 classes."""
-
 
 class Detections(NamedTuple):
     """Each image's detections, best first. Unused places have score 0 and class −1."""

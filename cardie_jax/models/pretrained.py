@@ -40,12 +40,12 @@ def load_model(name: str, weights: str | os.PathLike | None = None) -> Any:
 
     Args:
         name: A key of `zoo.ZOO`.
-        weights: A file in the maker's layout, or a folder that holds the maker's files under their
-            own names. By default they are downloaded. A classifier takes its number of classes
-            from the file.
+        weights: A file in the maker's layout, or a folder that holds the maker's files, under their
+            own names or as `<name>.<suffix>`. By default they are downloaded. A classifier takes
+            its number of classes from the file.
     """
     info = model_info(name)
-    paths = _locate(info, weights)
+    paths = _locate(name, info, weights)
     tensors, renames = _read(info, paths)
     bias = tensors.get(tensor_name(("head", "bias"), renames), np.empty(0))
     model = nnx.eval_shape(lambda: build_model(name, bias.size or None, rngs=nnx.Rngs(0)))
@@ -62,15 +62,15 @@ def replace_head(classifier: Any, num_classes: int, *, rngs: nnx.Rngs) -> None:
     )
 
 
-def _locate(info: ModelInfo, weights: str | os.PathLike | None) -> list[Path]:
+def _locate(name: str, info: ModelInfo, weights: str | os.PathLike | None) -> list[Path]:
     """The model's files. Places365's second one lies beside its first."""
     if weights is None:
         return [fetch(source) for source in info.sources]
     path = Path(weights).expanduser()
-    names = [source.rpartition("/")[2] for source in info.sources]
+    files = [source.rpartition("/")[2] for source in info.sources]
     if path.is_dir():
-        return [path / name for name in names]
-    return [path, *(path.with_name(name) for name in names[1:])]
+        path = min(path.glob(f"{name}.*"), default=path / files[0], key=str)
+    return [path, *(path.with_name(file) for file in files[1:])]
 
 
 def _read(info: ModelInfo, paths: list[Path]) -> tuple[dict[str, np.ndarray], Renames]:

@@ -39,10 +39,15 @@ def build_restorer(name: str, seed: int = 0, precision: str = "float32") -> Rest
     alone: HDRNet's time goes into the slice, which needs float32.
     """
     check_restorer(name, precision)
-    if precision == "auto":
-        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     # XLA's own generator compiles several times faster than the default one.
-    return _build(name, precision, jax.random.key(seed, impl="unsafe_rbg"))
+    return _build(name, resolve_precision(precision), jax.random.key(seed, impl="unsafe_rbg"))
+
+
+def resolve_precision(precision: str) -> str:
+    """The dtype that a `precision` setting means on this device."""
+    require_choice("precision", precision, PRECISIONS)
+    fastest = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return fastest if precision == "auto" else precision
 
 
 @partial(jax.jit, static_argnums=(0, 1))

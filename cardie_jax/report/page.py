@@ -26,6 +26,8 @@ class Cell:
     hint: str = ""
     bar: float | None = None
     """The length, from 0 to 1, of a bar beside the text."""
+    note: str = ""
+    """Small print below the text."""
 
 
 class Table(NamedTuple):

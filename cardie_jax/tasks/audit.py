@@ -16,7 +16,7 @@ from cardie_jax.analysis.profiling import fit_profile, summarise
 from cardie_jax.analysis.relevance import Grouping, assess_relevance
 from cardie_jax.analysis.result import AuditResult, image_table
 from cardie_jax.data.descriptor_tables import read_fits
-from cardie_jax.data.groupings import read_groupings, split_spec
+from cardie_jax.data.groupings import attribute_groupings, read_groupings, split_spec
 from cardie_jax.data.hosts import continue_on_lead
 from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import PairSettings, Source, path_field
@@ -31,6 +31,7 @@ from cardie_jax.report.wording import count
 from cardie_jax.tasks.audit_table import audit_table
 from cardie_jax.tasks.labelling import Samples
 from cardie_jax.tasks.presets import load_config
+from cardie_jax.tasks.semantics import PLACES, scene_attributes
 from cardie_jax.tasks.settings import items, override
 from cardie_jax.tasks.task import Task
 from cardie_jax.tasks.workdir import Workdir
@@ -62,7 +63,10 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
     fits: str = path_field()
     """A CSV file of gamma and mu, or delta_variance, in place of targets."""
     groups: str = ""
-    """Other groupings to compare, with commas between: FILE, FILE:COLUMN or FILE:A+B."""
+    """Other groupings to compare, with commas between: FILE, FILE:COLUMN, FILE:A+B, or places365
+    for the scene attributes that its network finds in the images."""
+    semantic_weights: str = path_field()
+    """For places365: the folder of its two weight files; by default they are downloaded."""
     fit_side: int = FIT_SIDE
     """Each Naka–Rushton fit sees a regular grid of this many pixels squared."""
 
@@ -113,9 +117,9 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         )
         require(not (self.fits and self.targets), "Set fits or targets, not both.")
         require(3 <= self.fit_side <= GRID, f"fit_side must be from 3 to {GRID}.")
-        for path in filter(
-            None, [self.fits, *(split_spec(spec)[0] for spec in items(self.groups))]
-        ):
+        tables = [split_spec(spec)[0] for spec in items(self.groups) if spec != PLACES]
+        require(self.inputs or PLACES not in items(self.groups), f"{PLACES} needs inputs: set it.")
+        for path in filter(None, [self.fits, *tables]):
             require(as_path(path).is_file(), f"There is no file {path}: give a CSV file.")
 
     def _from_images(
@@ -157,13 +161,21 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         if "luminosity" in images:
             result.groupings.append(Grouping("luminosity", images["luminosity"]))
         for spec in items(self.groups):
-            for grouping in read_groupings(spec, images["image"], self.search):
+            for grouping in self._groupings(spec, images["image"]):
                 name = grouping.name
                 while any(name == earlier.name for earlier in result.groupings):
                     name += "′"
                 result.groupings.append(dataclasses.replace(grouping, name=name))
                 if unknown := int(grouping.labels.isna().sum()):
                     result.notes.append(f"{name} has no group for {unknown} of the images.")
+
+    def _groupings(self, spec: str, names: pd.Series) -> list[Grouping]:
+        if spec != PLACES:
+            return read_groupings(spec, names, self.search)
+        source = Source(self)
+        photos = source.map(lambda name: source.read(name).pixels, "Recognising", list(names))
+        lists = scene_attributes((photo for _, photo in photos), self.semantic_weights or None)
+        return attribute_groupings(PLACES, lists, self.search)
 
     def _own_groupings(self, result: AuditResult) -> list[Grouping]:
         """The audit's clusters and, if those are operator-aware, CARDIE's beside them."""

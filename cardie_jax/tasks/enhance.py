@@ -4,21 +4,27 @@ import dataclasses
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 
 from cardie_jax.analysis.profile import Profile, ProfileSettings
+from cardie_jax.analysis.router import Router
 from cardie_jax.data.listing import split_suffix
 from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import ReadSettings, Source, path_field
 from cardie_jax.data.writing import writable_name, write_image, write_table
 from cardie_jax.errors import UserError
-from cardie_jax.report.wording import count, skipped_findings
+from cardie_jax.imaging.conditions import CONDITIONS, condition
+from cardie_jax.imaging.enhancers import ENHANCERS
+from cardie_jax.report.wording import count, listing, skipped_findings
 from cardie_jax.tasks.labelling import Samples, label_source
 from cardie_jax.tasks.operators import (
-    FUNCTIONS,
+    POINTWISE,
     Operator,
     from_function,
+    in_place,
     network_operator,
     noise_operator,
+    router_operator,
 )
 from cardie_jax.tasks.task import Task
 from cardie_jax.tasks.workdir import Workdir
@@ -28,10 +34,11 @@ from cardie_jax.tasks.workdir import Workdir
 class EnhanceConfig(Task, ReadSettings):
     """The settings of `enhance`."""
 
-    writes = ("images", "skipped.csv")
+    writes = ("images", "skipped.csv", "choices.csv")
 
     operator: str = path_field()
-    """An operator's name, or the workdir of a training run."""
+    """An operator's name, a condition with any strength as in fog:0.5, the workdir of a training
+    run, or a router.json."""
     seed: int = 0
     """For noise: with an image's name, all that its noise depends on."""
     profile: str = path_field()
@@ -39,7 +46,8 @@ class EnhanceConfig(Task, ReadSettings):
 
     def run(self, workdir: Workdir) -> list[str]:
         source = Source(self)
-        operator = self._operator()
+        choices: dict[str, str] = {}
+        operator = self._operator(choices)
         stems = Counter(split_suffix(name)[0] for name in source.names)
 
         def enhance(name: str) -> tuple[bool, bool]:
@@ -60,20 +68,28 @@ class EnhanceConfig(Task, ReadSettings):
             * bool(clipped),
             *[f"{count(renamed, 'image')} in formats that are only read became PNG."]
             * bool(renamed),
+            *_record_choices(choices, workdir),
             f"Wrote {count(len(outcomes), 'image')} to {folder}",
         ]
 
-    def _operator(self) -> Operator:
-        if self.operator in FUNCTIONS:
-            return from_function(FUNCTIONS[self.operator])
-        if self.operator in ("noise", "noise_harder"):
-            return noise_operator(self.seed, self._rarest() if self.operator != "noise" else ())
-        if self.operator and as_path(self.operator).is_dir():
-            return network_operator(self.operator)
-        names = ", ".join([*FUNCTIONS, "noise", "noise_harder"])
+    def _operator(self, choices: dict[str, str]) -> Operator:
+        name = self.operator
+        if name in POINTWISE:
+            return from_function(POINTWISE[name])
+        if name.partition(":")[0] in CONDITIONS:
+            return from_function(condition(name))
+        if name in ENHANCERS:
+            return in_place(ENHANCERS[name])
+        if name in ("noise", "noise_harder"):
+            return noise_operator(self.seed, self._rarest() if name != "noise" else ())
+        if name.endswith(".json") or (name and (as_path(name) / "router.json").is_file()):
+            return router_operator(Router.load(as_path(name)), choices)
+        if name and as_path(name).is_dir():
+            return network_operator(name)
+        names = ", ".join([*POINTWISE, "noise", "noise_harder", *CONDITIONS, *ENHANCERS])
         raise UserError(
-            f"operator={self.operator!r} is unknown: use one of {names}, "
-            "or the workdir of a training run."
+            f"operator={name!r} is unknown: use one of {names}, "
+            "the workdir of a training run, or a router.json."
         )
 
     def _rarest(self) -> set[str]:
@@ -82,3 +98,13 @@ class EnhanceConfig(Task, ReadSettings):
         measured, profile, _ = label_source(Samples(Source(self)), ProfileSettings(), saved)
         names = measured.table["image"]
         return set(names[np.isin(profile.label_measured(measured), profile.rarest)])
+
+
+def _record_choices(choices: dict[str, str], workdir: Workdir) -> list[str]:
+    """Writes what a router chose, and sums it up."""
+    if not choices:
+        return []
+    table = pd.DataFrame(sorted(choices.items()), columns=["image", "enhancer"])
+    write_table(workdir / "choices.csv", table)
+    shares = [f"{name} for {n:,}" for name, n in Counter(choices.values()).most_common()]
+    return [f"The router chose {listing(shares)}; choices.csv lists them."]

@@ -9,14 +9,19 @@ import jax
 import numpy as np
 from jaxtyping import Shaped
 
+from cardie_jax.analysis.router import Router
+from cardie_jax.analysis.sweep import NONE
+from cardie_jax.imaging.enhancers import ENHANCERS
+from cardie_jax.imaging.features import sample_features
 from cardie_jax.imaging.noise import add_noise, noise_key
-from cardie_jax.imaging.sampling import bucket, pad_to
+from cardie_jax.imaging.sampling import bucket, pad_to, pick_sample
 from cardie_jax.imaging.tone_mapping import reinhard, reinhard_devlin
 
 Image = Shaped[np.ndarray, "h w 3"]
 Operator = Callable[[str, Image], Image]
 
-FUNCTIONS: dict[str, Callable] = {"reinhard": reinhard, "reinhard_devlin": reinhard_devlin}
+POINTWISE: dict[str, Callable] = {"reinhard": reinhard, "reinhard_devlin": reinhard_devlin}
+"""The functions for which it does not matter where a pixel lies."""
 
 _ROW = 1024
 
@@ -30,6 +35,28 @@ def from_function(function: Callable) -> Operator:
     def apply(_: str, image: Image) -> Image:
         mask = _in_rows(np.ones(image.shape[:2], bool))
         return _from_rows(compiled(_in_rows(image), mask=mask), image)
+
+    return apply
+
+
+def in_place(function: Callable) -> Operator:
+    """A function that takes a `mask` and needs each pixel where it is, at a few padded sizes."""
+
+    def apply(_: str, image: Image) -> Image:
+        height, width = image.shape[:2]
+        sides = bucket(height), bucket(width)
+        mask = pad_to(np.ones((height, width), bool), *sides)
+        return np.asarray(function(pad_to(image, *sides), mask=mask))[:height, :width]
+
+    return apply
+
+
+def router_operator(router: Router, choices: dict[str, str]) -> Operator:
+    """Gives each image the enhancer that `router` chooses, and notes its name in `choices`."""
+
+    def apply(name: str, image: Image) -> Image:
+        choices[name] = str(router.name_choices(np.asarray(sample_features(pick_sample(image)))))
+        return image if choices[name] == NONE else in_place(ENHANCERS[choices[name]])(name, image)
 
     return apply
 

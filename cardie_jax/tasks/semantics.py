@@ -2,36 +2,56 @@
 
 import warnings
 from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Int, Shaped
-from PIL import Image
 
 from cardie_jax.analysis.clustering import cluster
 from cardie_jax.analysis.search import Search
-from cardie_jax.data.srgb import as_dtype
+from cardie_jax.data.framing import stretch
+from cardie_jax.data.groupings import attribute_flags
 from cardie_jax.models.zoo import ZOO
 
-NETWORKS = [name for name, info in ZOO.items() if info.family in ("resnet", "places365")]
-_LEADING_ATTRIBUTES = 4
+PLACES = "places365"
+NETWORKS = [name for name, info in ZOO.items() if info.family in ("resnet", PLACES)]
+_LISTED_ATTRIBUTES = 9
+
+Photos: TypeAlias = Iterable[Shaped[np.ndarray, "h w 3"]]
 
 
 def describe_content(
-    photos: Iterable[Shaped[np.ndarray, "h w 3"]], network: str, weights: str | None
+    photos: Photos, network: str, weights: str | None
 ) -> Shaped[np.ndarray, "n d"]:
     """A ResNet's embeddings or, from places365, flags for the four attributes that CARDIE uses."""
+    if network == PLACES:
+        return attribute_flags(scene_attributes(photos, weights)).to_numpy()
+    return _embed(photos, network, weights)[1]
+
+
+def scene_attributes(photos: Photos, weights: str | None) -> pd.Series:
+    """Each photo's strongest Places365 attributes, listed as CARDIE's authors list them.
+
+    The attributes that CARDIE does not use appear as their numbers.
+    """
+    from cardie_jax.models.resnet import SCENE_ATTRIBUTES
+
+    model, vectors = _embed(photos, PLACES, weights)
+    names = {index: name for name, index in SCENE_ATTRIBUTES.items()}
+    strongest = np.argsort(-np.asarray(model.attributes(vectors)))[:, :_LISTED_ATTRIBUTES]
+    return pd.Series(["#".join(names.get(i, str(i)) for i in row) for row in strongest])
+
+
+def _embed(photos: Photos, network: str, weights: str | None) -> tuple[Any, np.ndarray]:
     from cardie_jax.models.inference import normalize
     from cardie_jax.models.pretrained import load_model
-    from cardie_jax.models.resnet import SCENE_ATTRIBUTES
 
     model, preprocessing = load_model(network, weights), ZOO[network].preprocessing
     embed = jax.jit(lambda model, photo: model.features(normalize(photo[None], preprocessing))[0])
-    vectors = np.stack([np.asarray(embed(model, _stretch(p, preprocessing.size))) for p in photos])
-    if network != "places365":
-        return vectors
-    leading = np.argsort(-model.attributes(vectors), axis=1)[:, :_LEADING_ATTRIBUTES]
-    return np.stack([(leading == i).any(axis=1) for i in SCENE_ATTRIBUTES.values()], axis=1)
+    squares = (stretch(photo, preprocessing.size) for photo in photos)
+    return model, np.stack([np.asarray(embed(model, square)) for square in squares])
 
 
 def group_content(
@@ -45,8 +65,3 @@ def group_content(
     directions = content / np.maximum(np.linalg.norm(content, axis=1, keepdims=True), 1e-12)
     with warnings.catch_warnings(action="ignore"):  # A centre that ends up empty does no harm.
         return kmeans2(directions, count, iter=30, minit="++", seed=0)[1]
-
-
-def _stretch(photo: Shaped[np.ndarray, "h w 3"], side: int) -> Shaped[np.ndarray, "side side 3"]:
-    image = Image.fromarray(as_dtype(photo, np.uint8))
-    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))

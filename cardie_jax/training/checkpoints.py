@@ -106,6 +106,13 @@ def load_model(workdir: str | Path, build: Callable[[str], Any] = build_restorer
 
     `build` makes an untrained network from its name.
     """
+    return load_trained(workdir, lambda identity: build(identity["network"]))[0]
+
+
+def load_trained(
+    workdir: str | Path, build: Callable[[dict[str, Any]], Any]
+) -> tuple[Any, dict[str, Any]]:
+    """`load_model` for a network that `build` makes from the run's identity, which comes too."""
     missing = f"{workdir} holds no checkpoint: give the workdir of a training run."
     folder = local_folder(workdir)
     require((folder / "checkpoints").is_dir(), missing)
@@ -113,10 +120,10 @@ def load_model(workdir: str | Path, build: Callable[[str], Any] = build_restorer
         record = checkpoints.record()
         if record is None:
             raise UserError(missing)
-        shapes = jax.eval_shape(lambda: build(record.identity["network"]))
+        shapes = jax.eval_shape(lambda: build(record.identity))
         model = jax.device_put(checkpoints.restore("best", shapes))
     model.eval()
-    return model
+    return model, record.identity
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

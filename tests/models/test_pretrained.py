@@ -14,10 +14,11 @@ import safetensors.numpy
 from flax import nnx
 from PIL import Image, ImageOps
 
+from cardie_jax.data.classes import COCO_CLASSES
 from cardie_jax.errors import UserError
 from cardie_jax.models import googlenet, resnet, vit
 from cardie_jax.models.inference import normalize, predictor
-from cardie_jax.models.nms import COCO_CATEGORY_IDS, non_max_suppression
+from cardie_jax.models.nms import non_max_suppression
 from cardie_jax.models.porting import load_tensors, tensor_name
 from cardie_jax.models.pretrained import build_model, load_model, replace_head
 from cardie_jax.models.zoo import IMAGENET, LETTERBOX_GREY, ZOO
@@ -208,10 +209,11 @@ def test_yolov5n_finds_annotated_objects(data):
     batch = np.stack([ImageOps.pad(x, (640, 640), color=grey, centering=(0, 0)) for x in photos])
     predict = predictor(load_model("yolov5n", data / "weights/yolov5n.safetensors"), None)
     found = non_max_suppression(*predict(batch), confidence=0.6, iou=0.45)
+    ids = {category["name"]: category["id"] for category in coco["categories"]}
     hits = [
         any(
             (truth["image_id"], truth["category_id"])
-            == (entries[i]["id"], COCO_CATEGORY_IDS[label])
+            == (entries[i]["id"], ids[COCO_CLASSES[label]])
             and np.abs(np.r_[box[:2], box[2:] - box[:2]] - truth["bbox"]).max()
             < 0.2 * max(truth["bbox"][2:])
             for truth in coco["annotations"]

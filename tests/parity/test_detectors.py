@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from cardie_jax.models.inference import predictor
-from cardie_jax.models.nms import COCO_CATEGORY_IDS, non_max_suppression
+from cardie_jax.models.nms import non_max_suppression
 from cardie_jax.models.pretrained import load_model
 from cardie_jax.models.zoo import ZOO
 from tests.parity.makers import assert_close, photos, randomize, to_torch
@@ -97,7 +97,3 @@ def test_suppression_of_real_candidates(maker, real_yolov5n, confidence, multi_l
     for boxes, scores, classes, rows in zip(*found, expected, strict=True):
         assert (scores > 0).sum() == len(rows) > 0
         np.testing.assert_allclose(np.c_[boxes, scores, classes][: len(rows)], rows, atol=1e-3)
-
-
-def test_category_ids(maker):
-    assert list(COCO_CATEGORY_IDS) == maker("ultralytics.data.converter").coco80_to_coco91_class()

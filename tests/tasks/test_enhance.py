@@ -1,12 +1,17 @@
+import functools
 import json
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from cardie_jax import add_noise, noise_key, psnr, read_image, reinhard, reinhard_devlin
+from cardie_jax.imaging.conditions import fog
+from cardie_jax.imaging.enhancers import clahe, equalize, retinex
 from cardie_jax.tasks.operators import from_function
+from tests.analysis.test_router import STORED
 from tests.files import cardie, flat, save
 
 
@@ -84,3 +89,24 @@ def test_the_minority_and_the_worst_cluster(lit_set, tmp_path):
     assert pd.read_csv(tmp_path / "out/skipped.csv").to_numpy().tolist() == [
         ["sun0.png", "no output has this name"]
     ]
+
+
+@pytest.mark.parametrize(
+    ("operator", "function"),
+    [("fog:0.5", functools.partial(fog, strength=0.5)), ("retinex", retinex), ("clahe", clahe)],
+)
+def test_padding_leaves_no_trace_in_a_condition_or_enhancer(tmp_path, photo, operator, function):
+    save(tmp_path / "in/a.png", pixels := photo[:37, :53] // 2)
+    assert cardie("enhance", tmp_path / "out", inputs=tmp_path / "in", operator=operator) == 0
+    written = np.asarray(Image.open(tmp_path / "out/images/a.png"), int)
+    assert abs(written - function(pixels)).max() <= 1
+
+
+def test_a_router_enhances_only_what_needs_it(tmp_path, photo):
+    save(tmp_path / "in/day.png", photo)
+    save(tmp_path / "in/night.png", photo // 8)
+    assert cardie("enhance", tmp_path / "out", inputs=tmp_path / "in", operator=STORED) == 0
+    choices = (tmp_path / "out/choices.csv").read_text().split()
+    assert choices == ["image,enhancer", "day.png,none", "night.png,equalize"]
+    for name, expected in {"day": photo, "night": equalize(photo // 8)}.items():
+        np.testing.assert_array_equal(Image.open(tmp_path / f"out/images/{name}.png"), expected)

@@ -1,0 +1,107 @@
+"""What is in each image, from its folder's name, a CSV file or COCO annotations."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cardie_jax.analysis.detection import Objects
+from cardie_jax.data.joining import join
+from cardie_jax.data.listing import Skipped
+from cardie_jax.data.paths import as_path
+from cardie_jax.data.tables import Table, read_table
+from cardie_jax.errors import UserError, require
+
+_LABEL_TITLES = "label", "class", "class_id", "class_index", "category", "target", "wnid", "synset"
+
+
+class Labels(NamedTuple):
+    """The truth about the images that have one."""
+
+    classes: tuple[str, ...]
+    truths: dict[str, Any]
+    """By image: its class as an index into `classes`, or its `Objects`."""
+    skipped: list[Skipped]
+
+
+def read_labels(labels: str, names: Sequence[str]) -> Labels:
+    """The labels of the images in `names`, from the file `labels` or else from their folders."""
+    if not labels:
+        folders = pd.Series([name.rpartition("/")[0].partition("/")[0] or None for name in names])
+        require(
+            folders.nunique() > 1 or folders.notna().all(),
+            "The images have no labels: sort them into a folder for each class, "
+            "or set labels to a CSV file or to COCO annotations.",
+        )
+        return _classes(names, folders, "it is in no class's folder")
+    path = as_path(labels)
+    return _coco(path, names) if path.suffix.lower() == ".json" else _table(path, names)
+
+
+def _classes(names: Sequence[str], labels: pd.Series, reason: str) -> Labels:
+    labels = labels.astype("str").str.replace(r"^0+(?=\d+$)", "", regex=True)
+    codes, classes = labels.factorize(sort=True)
+    truths = {name: int(code) for name, code in zip(names, codes, strict=True) if code >= 0}
+    require(truths, f"No image has a label. {names[0]}: {reason}.")
+    return Labels(tuple(classes), truths, [Skipped(n, reason) for n in names if n not in truths])
+
+
+def _table(path: Path, names: Sequence[str]) -> Labels:
+    table = read_table(path)
+    others = [title for title in table.cells if title and title != table.name_column]
+    column = others[0] if len(others) == 1 else table.column(*_LABEL_TITLES)
+    labels = table.categories(column)
+    found = _classes(
+        names, join(names, table, labels.to_frame())[column], f"it has no label in {path.name}"
+    )
+    return _noting_absent(found, table.names()[labels.notna()].nunique(), path)
+
+
+def _noting_absent(labels: Labels, listed: int, path: Path) -> Labels:
+    if (absent := listed - len(labels.truths)) > 0:
+        labels.skipped.append(Skipped(path.name, f"{absent:,} of its images are not in inputs"))
+    return labels
+
+
+def _coco(path: Path, names: Sequence[str]) -> Labels:
+    try:
+        classes, files, objects = _parse_coco(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; give a file of COCO annotations.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{path} is not in COCO's format ({type(error).__name__}: {error}): it needs images "
+            "with their sizes, categories, and annotations with boxes."
+        ) from error
+    require(any(len(o.classes) for o in objects), f"{path} has no boxes: give a set's instances.")
+    rows = pd.DataFrame({"image": files, "row": range(len(files))}, range(1, len(files) + 1))
+    found = join(names, Table(path, rows[["image"]], False), rows[["row"]])["row"].set_axis(names)
+    truths = {name: objects[int(row)] for name, row in found.dropna().items()}
+    skipped = [Skipped(name, f"it is not in {path.name}") for name in names if name not in truths]
+    return _noting_absent(Labels(classes, truths, skipped), len(files), path)
+
+
+def _parse_coco(content: Any) -> tuple[tuple[str, ...], list[str], list[Objects]]:
+    categories = dict(sorted((entry["id"], entry["name"]) for entry in content["categories"]))
+    index = {id_: position for position, id_ in enumerate(categories)}
+    by_image = defaultdict(list)
+    for entry in content["annotations"]:
+        by_image[entry["image_id"]].append(entry)
+
+    def objects(image: dict) -> Objects:
+        entries = by_image[image["id"]]
+        boxes = np.array([entry["bbox"] for entry in entries], float).reshape(len(entries), 4)
+        boxes[:, 2:] += boxes[:, :2]
+        return Objects(
+            boxes / np.tile([image["width"], image["height"]], 2),
+            np.array([index[entry["category_id"]] for entry in entries], int),
+            np.array([entry.get("iscrowd", 0) for entry in entries], bool),
+            image["width"] / image["height"],
+        )
+
+    images = content["images"]
+    return tuple(categories.values()), [i["file_name"] for i in images], list(map(objects, images))

@@ -1,0 +1,41 @@
+"""The report of `train_classifier`."""
+
+import pandas as pd
+
+from cardie_jax.report.page import Page, Section, Table
+from cardie_jax.report.training import curves, split_findings, split_table
+from cardie_jax.report.wording import count, listing, skipped_findings, skipped_section
+
+
+def classifier_page(
+    network: str,
+    images: pd.DataFrame,
+    hits: pd.DataFrame,
+    history: pd.DataFrame,
+    skipped: pd.DataFrame,
+) -> Page:
+    """`hits` has a row for each of the held-out `images`, and a column for each condition."""
+    best, held = history["step"][history["validation_top1"].idxmax()], images.loc[hits.index]
+    scores = [f"{value:.1f}% {condition}" for condition, value in hits.mean().items()]
+    findings = [
+        f"The checkpoint of step {best:,} of {history['step'].max():,} was best by validation. Its "
+        f"top-1 on {count(len(held), held['part'].iloc[0] + ' image')} is {listing(scores)}.",
+        *split_findings(images),
+        *skipped_findings(skipped),
+    ]
+    sections = [
+        Section("Curves", [curves(history, best)]),
+        Section("By cluster", [_cluster_table(hits, held["cluster"])]),
+        Section("Split and resampling", [split_table(images)]),
+        skipped_section(skipped),
+    ]
+    return Page(f"Training {network}", findings, sections)
+
+
+def _cluster_table(hits: pd.DataFrame, clusters: pd.Series) -> Table:
+    rows = [
+        [name, f"{size:,}", *hits[clusters == name].mean().map("{:.1f}".format)]
+        for name, size in clusters.value_counts().items()
+    ]
+    caption = "Top-1 in percent, by the light and colour of the original image."
+    return Table(caption, ["Cluster", "Images", *hits.columns], rows)

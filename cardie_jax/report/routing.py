@@ -1,0 +1,102 @@
+"""The report of `route`: the rule in words, and the router beside its rivals."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cardie_jax.analysis.routing import BEST, Routing
+from cardie_jax.analysis.sweep import NONE, ORIGINAL, ROUTER, Cell, Score, Sweep
+from cardie_jax.imaging.features import FEATURES
+from cardie_jax.report.adverse import Standing, points, score_table, standings
+from cardie_jax.report.page import Page, Section, Table, Text
+from cardie_jax.report.wording import count, listing, skipped_findings, skipped_section
+
+_CLOSE = 5
+"""A fixed enhancer this many points from the best choice leaves a router little to win."""
+
+
+def routing_page(
+    routing: Routing,
+    fitted: Sequence[str],
+    results: pd.DataFrame,
+    changes: pd.DataFrame,
+    skipped: pd.DataFrame,
+) -> Page:
+    """`fitted` are the conditions that the router has learned from."""
+    router, models = routing.router, standings(results, changes)
+    unseen = [name for name in routing.sweep.axis("condition") if name not in fitted]
+    findings = [
+        f"The router has {count(len(router.leaves), 'rule')}, for {listing(router.options)}."
+    ]
+    for model in models:
+        findings += _findings(routing.sweep, model, fitted, unseen)
+    held_out = Text(
+        f"Each image is scored by a router that was fitted on the other folds. {BEST} is told the "
+        "condition, and is chosen on the images that score it, which flatters it a little."
+    )
+    sections = [
+        Section("The rule", [_rule_table(routing, fitted), _glossary(routing)]),
+        Section("Scores", [held_out, *map(score_table, models)]),
+        Section("Choices", [_choice_table(routing.choices)]),
+        skipped_section(skipped),
+    ]
+    return Page("Routing", findings + skipped_findings(skipped), sections)
+
+
+def _findings(
+    sweep: Sweep, model: Standing, fitted: Sequence[str], unseen: Sequence[str]
+) -> list[str]:
+    clean = points(model.change("enhancer", ORIGINAL, ROUTER))
+    findings = [
+        _verdict(sweep, model, fitted, f"the {count(len(fitted), 'condition')} it was fitted on"),
+        f"On original images the router changes the {model.metric} of {model.model} by {clean}.",
+    ]
+    return findings + [_verdict(sweep, model, unseen, listing(unseen)) for _ in unseen[:1]]
+
+
+def _verdict(sweep: Sweep, model: Standing, conditions: Sequence[str], where: str) -> str:
+    def mean(enhancer: str) -> Score:
+        return sweep.mean_score([Cell(model.model, c, enhancer) for c in conditions])
+
+    scores = {enhancer: mean(enhancer) for enhancer in sweep.axis("enhancer")}
+    routed, best = scores.pop(ROUTER), scores.pop(BEST).value
+    fixed = max(scores, key=lambda enhancer: scores[enhancer].value)
+    gap = best - scores[fixed].value
+    close = f" There is little to win: {fixed} alone comes within {max(gap, 0):.1f} points of that."
+    return (
+        f"Over {where}, the router takes the {model.metric} of {model.model} from "
+        f"{scores[NONE].value:.1f}% to {routed.value:.1f}%: {points(routed.minus(scores[fixed]))} "
+        f"against {fixed}, the best fixed choice. The best choice per condition gives {best:.1f}%."
+        + close
+        * (gap < _CLOSE)
+    )
+
+
+def _rule_table(routing: Routing, fitted: Sequence[str]) -> Table:
+    cases = routing.choices[routing.choices["condition"].isin(fitted)]
+    rows = []
+    for rule, leaf in enumerate(routing.router.leaves):
+        shares = cases["condition"][cases["rule"] == rule].value_counts(normalize=True)
+        rows.append(
+            [
+                " and ".join(leaf.conditions()) or "always",
+                routing.router.enhancers[rule],
+                f"{(cases['rule'] == rule).mean():.0%}",
+                ", ".join(f"{name} {share:.0%}" for name, share in shares[shares >= 0.1].items()),
+            ]
+        )
+    caption = "Every image meets exactly one rule. The router sees pixels only."
+    return Table(caption, ["If", "Use", "Images", "Of which"], rows)
+
+
+def _glossary(routing: Routing) -> Text:
+    used = {name for leaf in routing.router.leaves for name in (*leaf.lower, *leaf.upper)}
+    meanings = [f"{name} is the {meaning}." for name, meaning in FEATURES.items() if name in used]
+    return Text(" ".join([*meanings, "Levels run from 0 to 1."]))
+
+
+def _choice_table(choices: pd.DataFrame) -> Table:
+    shares = pd.crosstab(choices["condition"], choices["enhancer"], normalize="index")
+    rows = [[c, *shares.loc[c].map("{:.0%}".format)] for c in choices["condition"].unique()]
+    caption = "What the held-out images of each condition were given; choices.csv lists them."
+    return Table(caption, ["Condition", *shares.columns], rows)

@@ -1,0 +1,150 @@
+"""What bad light and weather cost a classifier or detector, and which enhancer wins it back."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import pandas as pd
+
+from cardie_jax.analysis.router import Router
+from cardie_jax.analysis.sweep import ROUTER, Sweep
+from cardie_jax.data.paths import as_path
+from cardie_jax.data.source import path_field
+from cardie_jax.data.writing import write_table
+from cardie_jax.errors import UserError, require
+from cardie_jax.report.adverse import adverse_page
+from cardie_jax.report.page import write_page
+from cardie_jax.tasks.presets import load_config
+from cardie_jax.tasks.settings import items, override
+from cardie_jax.tasks.sweep_settings import SweepSettings
+from cardie_jax.tasks.task import Task
+from cardie_jax.tasks.workdir import Workdir
+
+if TYPE_CHECKING:
+    from cardie_jax.tasks.grid import Functions, Grid
+
+Choice: TypeAlias = str | Iterable[str] | Mapping[str, Callable | None] | None
+"""Names, or functions by name. In a mapping, None stands for the built-in of that name."""
+
+
+class AdverseResult(NamedTuple):
+    """The tables of a sweep, and what it measured on each image."""
+
+    results: pd.DataFrame
+    changes: pd.DataFrame
+    skipped: pd.DataFrame
+    sweep: Sweep
+
+    @classmethod
+    def of(cls, sweep: Sweep, grid: "Grid", skipped: pd.DataFrame) -> "AdverseResult":
+        """Scores a finished sweep."""
+        results = sweep.results()
+        results.insert(1, "family", [grid.models[name].family for name in results["model"]])
+        return cls(results, sweep.changes(), skipped, sweep)
+
+    def write(self, workdir: Workdir) -> None:
+        """Writes the tables."""
+        for name in "results", "changes", "skipped":
+            write_table(workdir / f"{name}.csv", getattr(self, name))
+
+
+@dataclasses.dataclass(kw_only=True)
+class AdverseConfig(Task, SweepSettings):
+    """The settings of `adverse`."""
+
+    writes = ("sweep", "results.csv", "changes.csv", "skipped.csv", "report.html")
+    shares_work = True
+
+    router: str = path_field()
+    """The router.json of route, to score as one more enhancer."""
+    compare: str = dataclasses.field(default="", metadata={"affects_results": False})
+    """Workdirs of other sweeps, such as a detector's, whose models join the report's plots."""
+
+    def run(self, workdir: Workdir) -> list[str]:
+        return self.study(workdir)[1]
+
+    def study(
+        self, workdir: Workdir | None, own: Mapping[str, "Functions"] | None = None
+    ) -> tuple[AdverseResult, list[str]]:
+        """Runs the sweep with the user's `own` functions. With a workdir, it writes the report."""
+        self.check_protocol()
+        router = Router.load(as_path(self.router)) if self.router else None
+        others = [_read_results(folder) for folder in items(self.compare)]
+
+        from cardie_jax.data.labelled import open_labelled
+        from cardie_jax.tasks import grid as grids
+        from cardie_jax.tasks import sweeping, treatments
+        from cardie_jax.tasks.sweep_examples import examples
+
+        images = open_labelled(self)
+        grid = grids.build_grid(self, images, own)
+        if router:
+            grid.enhancers[ROUTER] = treatments.routed(router)
+        sweep, skipped = sweeping.run_sweep(grid, images, self, workdir)
+        result = AdverseResult.of(sweep, grid, skipped)
+        if workdir is None:
+            return result, []
+        result.write(workdir)
+        page = adverse_page(*result[:3], examples(grid, images, sweep), others)
+        page = dataclasses.replace(page, preface=self.caveat)
+        return result, write_page(workdir / "report.html", page)
+
+
+def _read_results(folder: str) -> pd.DataFrame:
+    path = as_path(folder) / "results.csv"
+    require(path.is_file(), f"There is no {path}: compare with the workdir of a finished sweep.")
+    with path.open("rb") as file:
+        results = pd.read_csv(file, converters={"model": str, "family": str})
+    require("family" in results, f"{path} is not adverse's: compare with another workdir.")
+    return results
+
+
+def adverse(
+    inputs: str | Path | None = None,
+    *,
+    models: Choice = None,
+    conditions: Choice = None,
+    enhancers: Choice = None,
+    preset: str = "adverse",
+    workdir: str | Path | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> AdverseResult:
+    """Scores models under each condition and enhancer. Files are written only to a `workdir`.
+
+    Your functions take a batch (batch, side, side, 3), and need not be written in JAX. A condition
+    or enhancer with a `mask` argument is told where a letterbox's picture lies.
+
+    Args:
+        inputs: The folder of images.
+        models: From float32 in [0, 1] to logits, or to a tuple of boxes (batch, n, 4) as corners in
+            pixels and their scores (batch, n, classes).
+        conditions: From float32 in [0, 1] to images.
+        enhancers: From uint8 to images.
+        preset: The config to start from.
+        workdir: Where to write the tables and the report.
+        overwrite: Whether to replace another config's results there.
+        **settings: Any setting of the command, such as `labels`, `dataset` or `size`.
+    """
+    config = load_config(preset)
+    if not isinstance(config, AdverseConfig):
+        raise UserError(f"{preset} is not a sweep: use adverse or adverse_paper.")
+    own = {}
+    for setting, choice in {
+        "models": models,
+        "conditions": conditions,
+        "enhancers": enhancers,
+    }.items():
+        settings[setting], own[setting] = _names_and_functions(setting, choice)
+    override(config, {"inputs": inputs, **settings})
+    folder = None if workdir is None else Workdir(workdir, config, overwrite=overwrite)
+    return config.study(folder, own)[0]
+
+
+def _names_and_functions(setting: str, choice: Choice) -> tuple[Any, dict[str, Callable]]:
+    require(not callable(choice), f"Give the function a name: {setting}={{'mine': function}}.")
+    if isinstance(choice, Mapping):
+        functions = {name: function for name, function in choice.items() if function is not None}
+        return [name for name in choice if name not in functions], functions
+    return (choice if choice is None or isinstance(choice, str | Path) else list(choice)), {}

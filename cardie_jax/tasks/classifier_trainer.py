@@ -1,0 +1,85 @@
+"""Sets up a classifier's training. Importing this loads the networks."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import grain
+import jax
+import pandas as pd
+from flax import nnx
+
+from cardie_jax.analysis.splits import VALIDATION
+from cardie_jax.analysis.strategies import Plan
+from cardie_jax.data.classes import are_indices, are_wordnet_ids, class_indices
+from cardie_jax.data.datasets import open_dataset
+from cardie_jax.data.labelled import LabelSettings, open_labelled
+from cardie_jax.data.labels import Labels
+from cardie_jax.data.listing import Skipped
+from cardie_jax.errors import require
+from cardie_jax.models.pretrained import build_model, load_model, replace_head
+from cardie_jax.models.restorers import resolve_precision
+from cardie_jax.models.zoo import ZOO
+from cardie_jax.tasks.classifying import ClassifierSettings
+from cardie_jax.tasks.contestants import weights_digest
+from cardie_jax.tasks.planning import Planner, Split
+from cardie_jax.tasks.settings import items
+from cardie_jax.training.balancing import balanced
+from cardie_jax.training.classification import Classification, CrossEntropy
+from cardie_jax.training.loop import Trained, train
+
+
+class ClassifierTrainer:
+    """Opens the labelled images that `settings` describe, and the network to start from."""
+
+    def __init__(self, settings: ClassifierSettings) -> None:
+        s = self.settings = settings
+        labels = _labels(s)
+        self.model, classes = _start(s, labels.classes)
+        outputs = class_indices(labels.classes, classes, s.network)
+
+        images = open_dataset(s)
+        table = images.table[images.table["image"].isin(labels.truths.keys())]
+        photos = grain.MapDataset.source(table.index.tolist()).map(images.__getitem__)
+        truths = table["image"].map(labels.truths).to_numpy()
+        self.labels = [labels.classes[truth] for truth in truths]
+        skipped = sorted({*images.skipped, *labels.skipped})
+        self.skipped = pd.DataFrame(skipped, columns=Skipped._fields)
+        self.planner = Planner(table.reset_index(drop=True), lambda i: [photos[i]["target"]], s)
+
+        frozen = s.pretrained and s.freeze_statistics
+        loss = CrossEntropy(ZOO[s.network].preprocessing, tuple(items(s.conditions)), frozen)
+        self.task = Classification(photos, outputs[truths], loss, s)
+        start = weights_digest(self.model) if s.pretrained else "random"
+        self._identity: Mapping = {"data": images.fingerprint, "start": start, "classes": classes}
+
+    def train(self, split: Split, plan: Plan, folder: Path) -> Trained:
+        """Runs or resumes the training."""
+        s, validation = self.settings, split.indices(VALIDATION)
+        problem = self.task.problem(
+            plan.repeats, validation, s.seed, self._identity, **plan.columns
+        )
+        return train(self.model, balanced(problem, plan), s, folder)
+
+
+def _labels(s: ClassifierSettings) -> Labels:
+    shared = {name: value for name, value in vars(s).items() if name in vars(LabelSettings())}
+    images = open_labelled(dataclasses.replace(LabelSettings(**shared), split="all"))
+    require(images.task == "classification", "These labels are boxes: give a class for each image.")
+    return images.labels
+
+
+def _start(s: ClassifierSettings, classes: Sequence[str]) -> tuple[Any, int | list[str]]:
+    """The network, and the names of its classes or, with its pretrained head, their number."""
+    rngs = nnx.Rngs(jax.random.key(s.seed, impl="unsafe_rbg"))
+    if s.pretrained:
+        model = load_model(s.network, s.weights or None)
+    else:
+        model = nnx.jit(lambda rngs: build_model(s.network, len(classes), rngs=rngs))(rngs)
+    familiar = are_indices(classes) or are_wordnet_ids(classes)
+    keep = s.pretrained and (s.head == "keep" or (s.head == "auto" and familiar))
+    if s.pretrained and not keep:
+        replace_head(model, len(classes), rngs=rngs)
+    model.set_attributes(dtype=resolve_precision(s.precision))
+    return model, model.head.out_features if keep else list(classes)

@@ -1,0 +1,134 @@
+"""Model × condition × enhancer on one batch of photos. Importing this loads the networks."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from cardie_jax.analysis.sweep import MEAN, NONE, ORIGINAL, Cell, Record
+from cardie_jax.data.builders import digest
+from cardie_jax.data.framing import Framed, frame
+from cardie_jax.data.labelled import Labelled
+from cardie_jax.data.paths import as_path
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import Mask
+from cardie_jax.imaging.conditions import truncate
+from cardie_jax.imaging.features import features
+from cardie_jax.models.zoo import ZOO
+from cardie_jax.tasks import treatments
+from cardie_jax.tasks.contestants import Model, named_model, own_model
+from cardie_jax.tasks.settings import items
+from cardie_jax.tasks.sweep_settings import SweepSettings
+from cardie_jax.tasks.treatments import UNCHANGED, Treatment
+
+Functions: TypeAlias = Mapping[str, Callable]
+
+_truncate, _features = jax.jit(truncate), jax.jit(features)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """All that a sweep crosses, by name."""
+
+    models: dict[str, Model]
+    conditions: dict[str, Treatment]
+    enhancers: dict[str, Treatment]
+
+    @property
+    def cells(self) -> list[Cell]:
+        """Every combination."""
+        return [Cell(*c) for c in itertools.product(self.models, self.conditions, self.enhancers)]
+
+    def key(self, cell: Cell, truths: Sequence[Any]) -> str:
+        """The name under which a batch's record may be saved; empty if it may not."""
+        model = self.models[cell.model]
+        parts = model, self.conditions[cell.condition], self.enhancers[cell.enhancer]
+        fingerprints = [part.fingerprint for part in parts]
+        labels = model.outputs if model.suppression else model.outputs[np.array(truths)]
+        return digest((fingerprints, labels.tolist())) if all(fingerprints) else ""
+
+    def versions(
+        self, framed: Framed, cells: Collection[Cell]
+    ) -> Iterator[tuple[list[Cell], Float[Array, "batch side side 3"]]]:
+        """Each version of the photos that `cells` ask for, once, with the cells that share it.
+
+        As in the paper, a condition's result stays a float and an enhancer gets it in 8 bits.
+        """
+        mask = jax.device_put(framed.mask)
+        clean = UNCHANGED(jax.device_put(framed.pixels), mask)
+        for condition, under in _grouped(cells, lambda cell: cell.condition).items():
+            degraded = self.conditions[condition](clean, mask)
+            levels = _truncate(degraded)
+            for name, sharing in _grouped(under, lambda cell: cell.enhancer).items():
+                yield sharing, degraded if name == NONE else self.enhancers[name](levels, mask)
+
+    def score(
+        self, photos: Sequence[np.ndarray], truths: Sequence[Any], cells: Collection[Cell]
+    ) -> dict[Cell, Record]:
+        """The records of `cells` for one batch."""
+        records = {}
+        for framing, alike in _grouped(cells, lambda cell: self.models[cell.model].framing).items():
+            framed = frame(photos, framing)
+            for sharing, pixels in self.versions(framed, alike):
+                shared = _pixel_statistics(pixels, framed.mask)
+                if sharing[0].enhancer == NONE:
+                    shared["features"] = _features(_truncate(pixels), mask=framed.mask)
+                for cell in sharing:
+                    scores = self.models[cell.model].score(pixels, truths, framed.windows)
+                    records[cell] = jax.device_get(scores | shared)
+        return records
+
+
+def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Any]) -> dict[Any, list[Cell]]:
+    groups: dict[Any, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(key(cell), []).append(cell)
+    return groups
+
+
+@jax.jit
+def _pixel_statistics(pixels: Float[Array, "batch h w 3"], mask: Mask | None) -> dict[str, Array]:
+    where = None if mask is None else mask[..., None]
+    return {
+        "pixel_mean": pixels.mean((1, 2, 3), where=where),
+        "pixel_std": pixels.std((1, 2, 3), where=where),
+    }
+
+
+def build_grid(
+    settings: SweepSettings, images: Labelled, own: Mapping[str, Functions] | None = None
+) -> Grid:
+    """What `settings` name, and the functions in `own` under models, conditions and enhancers."""
+    own = own or {}
+
+    def gather(setting: str, plain: str, parse: Callable[[str], Treatment]) -> dict[str, Treatment]:
+        named = {text: parse(text) for text in items(getattr(settings, setting)) if text != plain}
+        given = {name: Treatment(function) for name, function in own.get(setting, {}).items()}
+        for name in given.keys() & {plain, MEAN}:
+            require(False, f"The name {name!r} is taken: give your function another.")
+        return {plain: UNCHANGED} | named | given
+
+    conditions = gather("conditions", ORIGINAL, treatments.condition)
+    enhancers = gather("enhancers", NONE, treatments.enhancer)
+    return Grid(_models(settings, images, own.get("models", {})), conditions, enhancers)
+
+
+def _models(settings: SweepSettings, images: Labelled, own: Functions) -> dict[str, Model]:
+    usual = "yolov5n" if images.task == "detection" else "resnet18"
+    entries = list(dict.fromkeys(items(settings.models) or [usual] * (not own)))
+    known = [name for name, info in ZOO.items() if info.task != "attributes"]
+    for entry in entries:
+        require(
+            entry in known or (entry not in ZOO and as_path(entry).is_dir()),
+            f"The model {entry!r} is unknown: use {', '.join(known)} or a training's workdir.",
+        )
+    names = [as_path(entry).name for entry in entries]
+    names = names if len({*names}) == len(names) and all(names) else entries
+    return {
+        name: named_model(entry, settings.weights, settings, images)
+        for name, entry in zip(names, entries, strict=True)
+    } | {name: own_model(name, function, settings, images) for name, function in own.items()}

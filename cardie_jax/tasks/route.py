@@ -1,0 +1,76 @@
+"""Learns which enhancer to use on which image."""
+
+import dataclasses
+import math
+
+from cardie_jax.analysis.routing import learn_routing
+from cardie_jax.data.writing import write_json, write_table
+from cardie_jax.errors import require
+from cardie_jax.report.page import write_page
+from cardie_jax.report.routing import routing_page
+from cardie_jax.tasks.adverse import AdverseResult
+from cardie_jax.tasks.settings import items
+from cardie_jax.tasks.sweep_settings import SweepSettings
+from cardie_jax.tasks.task import Task
+from cardie_jax.tasks.workdir import Workdir
+
+
+@dataclasses.dataclass(kw_only=True)
+class RouteConfig(Task, SweepSettings):
+    """The settings of `route`."""
+
+    writes = (
+        "sweep",
+        "router.json",
+        "results.csv",
+        "changes.csv",
+        "choices.csv",
+        "skipped.csv",
+        "report.html",
+    )
+    shares_work = True
+
+    leaves: int = 6
+    """The most rules that the router may have."""
+    folds: int = 5
+    """The router is scored on each of this many parts of the images, fitted on the others."""
+    clean_weight: float = 8.0
+    """How much an original image counts beside a degraded one. With four conditions, 8 stands for
+    a camera that has good light two thirds of the time."""
+    unseen: str = ""
+    """More conditions to score the router on but not to fit it on, such as dark:0.5,fog:2."""
+
+    def run(self, workdir: Workdir) -> list[str]:
+        self._check()
+
+        from cardie_jax.data.labelled import open_labelled
+        from cardie_jax.tasks.grid import build_grid
+        from cardie_jax.tasks.sweeping import run_sweep
+
+        images, unseen = open_labelled(self), items(self.unseen)
+        require(len(images.names) >= self.folds, f"{self.folds} folds need as many images.")
+        every = dataclasses.replace(self, conditions=f"{self.conditions},{self.unseen}")
+        grid = build_grid(every, images)
+        sweep, skipped = run_sweep(grid, images, self, workdir)
+        fitted = [condition for condition in grid.conditions if condition not in unseen]
+        routing = learn_routing(
+            sweep, fitted, leaves=self.leaves, folds=self.folds, clean_weight=self.clean_weight
+        )
+        result = AdverseResult.of(routing.sweep, grid, skipped)
+        result.write(workdir)
+        write_table(workdir / "choices.csv", routing.choices)
+        write_json(workdir / "router.json", routing.router.to_json())
+        return write_page(workdir / "report.html", routing_page(routing, fitted, *result[:3]))
+
+    def _check(self) -> None:
+        self.check_protocol()
+        require(self.leaves > 0, "leaves must be 1 or more.")
+        require(0 < self.clean_weight < math.inf, "clean_weight must be above 0.")
+        require(self.folds >= 2, "folds must be 2 or more.")
+        require(set(items(self.enhancers)) - {"none"}, "A router needs enhancers: name some.")
+        require(
+            not self.batch_statistics,
+            "With batch_statistics an image's score depends on its batch: unset it to route.",
+        )
+        for name in {"original", *items(self.conditions)} & set(items(self.unseen)):
+            require(False, f"The router is fitted on {name}: take it out of unseen.")

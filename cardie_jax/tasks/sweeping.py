@@ -1,0 +1,70 @@
+"""Scores a grid on every image, a batch at a time, on any number of hosts, and resumes."""
+
+import numpy as np
+import pandas as pd
+
+from cardie_jax.analysis.sweep import Cell, Sweep
+from cardie_jax.data.decoders import UnreadableImage
+from cardie_jax.data.hosts import continue_on_lead, from_lead, is_lead, map_shards
+from cardie_jax.data.labelled import Labelled
+from cardie_jax.data.listing import Skipped
+from cardie_jax.data.parallel import batched, progress, refuse_skipped, thread_map
+from cardie_jax.errors import UserError
+from cardie_jax.tasks.grid import Grid
+from cardie_jax.tasks.sweep_settings import SweepSettings
+from cardie_jax.tasks.sweep_store import Scored, Store
+from cardie_jax.tasks.workdir import Workdir
+
+
+def run_sweep(
+    grid: Grid, images: Labelled, settings: SweepSettings, workdir: Workdir | None
+) -> tuple[Sweep, pd.DataFrame]:
+    """The sweep and the rows of skipped.csv. Only the lead process returns."""
+    batches = list(batched(images.names, settings.batch_size))
+    store = Store(grid, images, workdir, settings.reuse)
+    done: list[Scored] = []
+
+    def plan() -> list[tuple[int, list[Cell]]]:
+        done.extend(map(store.load, batches))
+        missing = [[cell for cell in grid.cells if cell not in known.records] for known in done]
+        return [(number, cells) for number, cells in enumerate(missing) if cells]
+
+    todo = from_lead(plan)
+    work = map_shards(lambda job: _score(grid, images, batches[job[0]], job[1], settings), todo)
+    for (number, _), new in zip(todo, progress(work, "Scoring", len(todo), "batches"), strict=True):
+        if is_lead():
+            done[number] = Scored(new.reasons, done[number].records | new.records)
+            store.save(batches[number], done[number])
+    continue_on_lead()
+    return _assemble(grid, images, done)
+
+
+def _score(
+    grid: Grid, images: Labelled, names: list[str], cells: list[Cell], settings: SweepSettings
+) -> Scored:
+    def attempt(name: str) -> np.ndarray | Skipped:
+        try:
+            return images.read(name)
+        except UnreadableImage as error:
+            return Skipped(name, str(error))
+
+    read = dict(zip(names, thread_map(attempt, names, threads=settings.threads), strict=True))
+    refuse_skipped([r for r in read.values() if isinstance(r, Skipped)], settings.strict)
+    photos = {name: r for name, r in read.items() if not isinstance(r, Skipped)}
+    truths = [images.labels.truths[name] for name in photos]
+    records = grid.score(list(photos.values()), truths, cells) if photos else {}
+    return Scored([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
+
+
+def _assemble(grid: Grid, images: Labelled, done: list[Scored]) -> tuple[Sweep, pd.DataFrame]:
+    reasons = dict(zip(images.names, (r for part in done for r in part.reasons), strict=True))
+    failed = [Skipped(name, reason) for name, reason in reasons.items() if reason]
+    if not (names := [name for name, reason in reasons.items() if not reason]):
+        raise UserError("No image could be used. {}: {}.".format(*failed[0]))
+    parts = [part.records for part in done if part.records]
+    records = {
+        cell: {field: np.concatenate([p[cell][field] for p in parts]) for field in parts[0][cell]}
+        for cell in grid.cells
+    }
+    skipped = pd.DataFrame(sorted(images.labels.skipped + failed), columns=Skipped._fields)
+    return Sweep(names, [images.labels.truths[name] for name in names], records), skipped

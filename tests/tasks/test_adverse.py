@@ -1,0 +1,155 @@
+import shutil
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+
+from cardie_jax.errors import UserError
+from cardie_jax.models import resnet
+from cardie_jax.tasks.adverse import adverse
+from cardie_jax.tasks.grid import Grid
+from tests.analysis.test_router import STORED
+from tests.files import cardie, flat, save
+from tests.tasks.labelled import (
+    box_model,
+    class_folders,
+    coco_set,
+    random_weights,
+    tint_model,
+)
+
+CELL = ["condition", "enhancer"]
+TINT = {"models": {"tint": tint_model}, "size": 64}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return class_folders(tmp_path_factory.mktemp("classes"))
+
+
+def test_a_users_model_loses_in_the_dark_and_wins_it_back(folders, tmp_path):
+    result = adverse(folders, **TINT, conditions="dark", router=STORED, workdir=tmp_path)
+    top1 = pd.read_csv(tmp_path / "results.csv").set_index(CELL)["top1"]
+    assert top1["original", "none"] == top1["dark", "equalize"] == top1["dark", "router"] == 100
+    assert top1["dark", "none"] == pytest.approx(100 / 3)
+    levels = result.results.set_index(CELL)[["pixel_mean", "pixel_std"]]
+    np.testing.assert_allclose(levels.loc["original", "none"], 8 * levels.loc["dark", "none"])
+    assert "equalize wins back 66.7 in dark" in (tmp_path / "report.html").read_text()
+
+
+def test_own_conditions_and_enhancers_need_not_be_jax(folders):
+    def swap(images):
+        return np.asarray(images)[..., ::-1]
+
+    def restore(images):
+        return np.stack([cv2.cvtColor(image, cv2.COLOR_BGR2RGB) for image in np.asarray(images)])
+
+    own = {"conditions": {"swap": swap, "dark:0": None}, "enhancers": {"restore": restore}}
+    top1 = adverse(folders, **TINT, **own).results.set_index(CELL)["top1"]
+    assert top1["swap", "none"] == pytest.approx(100 / 3)
+    assert top1["swap", "restore"] == top1["dark:0", "none"] == 100
+
+
+@pytest.mark.parametrize("answer", [0.0, np.nan])
+def test_a_model_without_an_opinion_scores_nothing(folders, answer):
+    models = {"blank": lambda images: np.full((len(images), 3), answer)}
+    assert adverse(folders, models=models, conditions="", enhancers="").results["top1"].item() == 0
+
+
+@pytest.mark.parametrize("resize", ["auto", "stretch"])
+def test_boxes_come_back_to_their_photos(tmp_path, resize):
+    settings = {"conditions": "dark", "enhancers": "auto_levels", "size": 128, "resize": resize}
+    result = adverse(**coco_set(tmp_path), models={"box": box_model}, **settings, workdir=tmp_path)
+    scores = result.results.set_index(CELL)["map"]
+    assert scores["original", "none"] == scores["dark", "auto_levels"] == 100
+    assert scores["dark", "none"] == 0
+
+
+def test_unreadable_files_are_listed_whatever_the_batches(folders, tmp_path):
+    shutil.copytree(folders, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "blue/a.png").write_bytes(b"")
+    one, five = (adverse(tmp_path, **TINT, enhancers="", batch_size=size) for size in (1, 13))
+    assert one.skipped["image"].tolist() == ["blue/a.png"]
+    pd.testing.assert_frame_equal(one.results, five.results)
+    with pytest.raises(UserError, match=r"blue/a\.png"):
+        adverse(tmp_path, **TINT, strict=True)
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    weights = tmp_path_factory.mktemp("weights")
+    random_weights(weights / "resnet18.safetensors", "resnet18", resnet.RENAMES, 3)
+    return {"weights": weights, "conditions": "dark", "enhancers": "equalize", "batch_size": 3}
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """The number of cells in each batch that is scored. Appending None interrupts the second."""
+    calls, score = [], Grid.score
+
+    def counting(grid, photos, truths, cells):
+        if calls[-2:-1] == [None]:
+            raise KeyboardInterrupt
+        calls.append(len(cells))
+        return score(grid, photos, truths, cells)
+
+    monkeypatch.setattr(Grid, "score", counting)
+    return calls
+
+
+def test_a_sweep_resumes_notices_changes_and_serves_route(tmp_path, network, scored):
+    settings = {"inputs": class_folders(tmp_path / "in", 2), **network}
+    scored.append(None)
+    assert cardie("adverse", tmp_path / "a", **settings) == 130
+    scored.clear()
+    assert cardie("adverse", tmp_path / "a", **settings) == 0
+    assert scored == [4]
+
+    assert cardie("route", tmp_path / "r", **settings, reuse=tmp_path / "a", folds=2) == 0
+    assert scored == [4]
+    results = pd.read_csv(tmp_path / "r/results.csv")
+    assert {*results["enhancer"]} == {"none", "equalize", "best_per_condition", "router"}
+
+    save(tmp_path / "in/red/red1.png", flat(200))
+    settings |= {"router": tmp_path / "r", "reuse": tmp_path / "a", "compare": tmp_path / "a"}
+    assert cardie("adverse", tmp_path / "b", **settings) == 0
+    assert scored == [4, 2, 6]
+
+
+def test_batch_statistics_hide_darkness(folders, network):
+    settings = network | {"enhancers": "", "limit": 3}
+    records = adverse(folders, preset="adverse_paper", **settings).sweep.records
+    light, dim = (record["probability"] for record in records.values())
+    np.testing.assert_allclose(dim, light, rtol=0.05)
+    assert np.ptp(light) > 0.01
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "message"),
+    [
+        ("adverse", {"models": "resnet19"}, "resnet18"),
+        ("adverse", {"models": "yolov5n"}, "needs COCO annotations"),
+        ("adverse", {"conditions": "fog:thick"}, "not a number"),
+        ("adverse", {"conditions": "fog:-1"}, "out of range"),
+        ("adverse", {"enhancers": "he"}, "equalize"),
+        ("adverse", {"weights": "nowhere.pth"}, "nowhere.pth"),
+        ("adverse", {"router": "nowhere.json"}, "router.json"),
+        ("adverse", {"dataset": "imagenet2012"}, "not both"),
+        ("route", {"batch_statistics": True}, "unset it"),
+        ("route", {"unseen": "fog"}, "fitted on fog"),
+        ("route", {"limit": 2}, "5 folds"),
+    ],
+)
+def test_a_mistake_ends_in_one_line(folders, tmp_path, capsys, preset, settings, message):
+    assert cardie(preset, tmp_path / "out", inputs=folders, **settings) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "out").exists()
+
+
+def test_yolov5n_finds_cocos_objects(data):
+    coco = {"labels": data / "coco/annotations/instances_val2017.json", "weights": data / "weights"}
+    result = adverse(data / "coco/val2017", **coco, conditions="fog", enhancers="", limit=8)
+    clear, foggy = result.results["map"]
+    assert clear > 25 > foggy
