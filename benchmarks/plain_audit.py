@@ -78,7 +78,8 @@ def search(flags: np.ndarray) -> float:
     return max(scores)
 
 
-def _local_variance(image: np.ndarray) -> float:
+def local_variance(image: np.ndarray) -> float:
+    """Eq. 5's mean variance."""
     light = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) / np.float32(255)
     rows, columns = light.shape[0] // 16, light.shape[1] // 16
     return light[: 16 * rows, : 16 * columns].reshape(rows, 16, columns, 16).var(axis=(1, 3)).mean()
@@ -89,7 +90,7 @@ def _measure(path: Path) -> tuple:
     light, median, shares = describe(before)
     target = cv2.resize(after, (128, 128), interpolation=cv2.INTER_NEAREST_EXACT) @ LUMA / 255
     curve = fit(*(side[1::2, 1::2].ravel().astype(float) for side in (light, target)))
-    return light, median, shares, curve, abs(_local_variance(after) - _local_variance(before))
+    return light, median, shares, curve, abs(local_variance(after) - local_variance(before))
 
 
 def pairs(folder: str, out: str) -> None:

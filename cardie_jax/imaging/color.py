@@ -69,10 +69,16 @@ def luminance(
 
 def srgb_to_linear(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Undoes the sRGB transfer curve (IEC 61966-2-1)."""
-    return jnp.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
+    return jnp.where(values <= 0.04045, values / 12.92, _power((values + 0.055) / 1.055, 2.4))
 
 
 def linear_to_srgb(light: ArrayT) -> ArrayT:
     """Applies the sRGB transfer curve, on the host or the device, wherever `light` is."""
-    curve = 1.055 * light ** (1 / 2.4) - 0.055
+    curve = 1.055 * _power(light.clip(min=1e-9), 1 / 2.4) - 0.055
     return light.__array_namespace__().where(light <= 0.0031308, 12.92 * light, curve)
+
+
+def _power(values: ArrayT, exponent: float) -> ArrayT:
+    """For positive values. Unlike `**`, XLA turns this into vector code on a CPU."""
+    xp = values.__array_namespace__()
+    return xp.exp(exponent * xp.log(values))

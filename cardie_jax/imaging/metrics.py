@@ -1,5 +1,8 @@
 """PSNR and SSIM, one score per image, on the [0, 1] scale over all three channels."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +10,7 @@ from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray, Images, check_images, to_float
+from cardie_jax.imaging.per_image import map_batch
 from cardie_jax.imaging.sampling import pad_to
 
 MAX_PSNR = 100.0
@@ -17,10 +21,11 @@ _GAUSSIAN = np.exp(-0.5 * (np.arange(_TAPS) - _TAPS // 2) ** 2 / 1.5**2).astype(
 _TILE = 128
 
 
+@jax.jit
 def psnr(outputs: Images, targets: Images) -> Float[Array, "*batch"]:
     """10 log₁₀(1 / MSE) in dB, at most `MAX_PSNR`. A set's score is the mean of its images'."""
     _check_pair(outputs, targets)
-    return decibels(jnp.square(to_float(outputs) - to_float(targets)).mean(axis=(-3, -2, -1)))
+    return decibels(_each(lambda x, y: jnp.square(x - y).mean(), outputs, targets))
 
 
 def decibels(mean_squared_error: Float[AnyArray, "*batch"]) -> Float[Array, "*batch"]:
@@ -28,6 +33,7 @@ def decibels(mean_squared_error: Float[AnyArray, "*batch"]) -> Float[Array, "*ba
     return jnp.minimum(-10 * jnp.log10(mean_squared_error), MAX_PSNR)
 
 
+@jax.jit
 def ssim(outputs: Images, targets: Images) -> Float[Array, "*batch"]:
     """The mean structural similarity; NaN for an image under 11 pixels on a side.
 
@@ -38,7 +44,7 @@ def ssim(outputs: Images, targets: Images) -> Float[Array, "*batch"]:
     _check_pair(outputs, targets)
     if min(outputs.shape[-3:-1]) < _TAPS:
         return jnp.full(outputs.shape[:-3], jnp.nan)
-    return _ssim_map(to_float(outputs), to_float(targets)).mean(axis=(-3, -2, -1))
+    return _each(lambda x, y: _ssim_map(x, y).mean(), outputs, targets)
 
 
 def score_any_size(
@@ -58,28 +64,43 @@ def score_any_size(
     return float(decibels(error / output.size)), float(similarity / windows) if windows else np.nan
 
 
+def _each(score: Callable[[Array, Array], Array], outputs: Images, targets: Images) -> Array:
+    pairs = (side.reshape(-1, *side.shape[-3:]) for side in (outputs, targets))
+    return map_batch(lambda x, y: score(_rows(x), _rows(y)), *pairs).reshape(outputs.shape[:-3])
+
+
+def _rows(image: Shaped[Array, "h w 3"]) -> Float[Array, "h w*3"]:
+    """With its channels run together, so that every step works along a long axis."""
+    return to_float(image.reshape(len(image), -1))
+
+
 @jax.jit
 def _tile_sums(output: Array, target: Array, rows_left: int, columns_left: int) -> Array:
-    x, y = to_float(output), to_float(target)
-    ends = jnp.arange(_TILE) + _TAPS
-    fits = (ends <= rows_left)[:, None, None] & (ends <= columns_left)[:, None]
-    return jnp.stack([jnp.square(x - y)[:_TILE, :_TILE].sum(), _ssim_map(x, y).sum(where=fits)])
+    x, y = _rows(output), _rows(target)
+    ends = np.arange(_TILE) + _TAPS
+    fits = (ends <= rows_left)[:, None] & (ends.repeat(3) <= columns_left)
+    return jnp.stack(
+        [jnp.square(x - y)[:_TILE, : 3 * _TILE].sum(), _ssim_map(x, y).sum(where=fits)]
+    )
 
 
-def _ssim_map(x: Float[Array, "*batch h w 3"], y: Float[Array, "*batch h w 3"]) -> Array:
-    mean_x, mean_y, squares, product = _blur(jnp.stack([x, y, x * x + y * y, x * y]))
+def _ssim_map(x: Float[Array, "h w*3"], y: Float[Array, "h w*3"]) -> Float[Array, "h-10 w*3-30"]:
+    # A loop for each pass keeps XLA from fusing the two into 121 taps a pixel.
+    moments = map_batch(partial(_blur, axis=0, step=1), jnp.stack([x, y, x * x + y * y, x * y]))
+    mean_x, mean_y, squares, product = map_batch(partial(_blur, axis=1, step=3), moments)
     cross, power = mean_x * mean_y, mean_x**2 + mean_y**2
     brightness = (2 * cross + 0.01**2) / (power + 0.01**2)
     return brightness * (2 * (product - cross) + 0.03**2) / (squares - power + 0.03**2)
 
 
-def _blur(values: Float[Array, "*batch h w 3"]) -> Float[Array, "*batch h-10 w-10 3"]:
-    for axis in (-3, -2):
-        length = values.shape[axis] - _TAPS + 1
-        shifted = (jax.lax.slice_in_dim(values, k, k + length, axis=axis) for k in range(_TAPS))
-        total = sum(w * part for w, part in zip(_GAUSSIAN / _GAUSSIAN.sum(), shifted, strict=True))
-        values = jax.lax.optimization_barrier(total)  # Fusing the passes would repeat the first.
-    return values
+def _blur(values: Float[Array, "h w*3"], axis: int, step: int) -> Array:
+    length = values.shape[axis] - step * (_TAPS - 1)
+    shifted = [
+        jax.lax.slice_in_dim(values, k, k + length, axis=axis) for k in range(0, step * _TAPS, step)
+    ]
+    return jnp.asarray(
+        sum(w * part for w, part in zip(_GAUSSIAN / _GAUSSIAN.sum(), shifted, strict=True))
+    )
 
 
 def _check_pair(outputs: Images, targets: Images) -> None:

@@ -24,6 +24,7 @@ def noise_parameters(key: PRNGKeyArray, harder: bool | Bool[AnyArray, ""]) -> Fl
     return drawn * jnp.where(harder, 2, 1)
 
 
+@jax.jit
 def add_noise(
     keys: PRNGKeyArray, images: Images, *, harder: bool | Bool[AnyArray, "*batch"] = False
 ) -> Images:

@@ -1,20 +1,24 @@
 """Two classical global tone mappers."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from cardie_jax.imaging.color import (
+    LUMA,
     Images,
     Mask,
-    check_images,
     from_float,
     linear_to_srgb,
     luminance,
     srgb_to_linear,
     to_float,
 )
+from cardie_jax.imaging.per_image import per_image
 
-_IMAGE = (-3, -2, -1)
+_Inside = Bool[Array, "h w"] | None
 
 
 def reinhard(images: Images, *, key: float = 0.18, mask: Mask | None = None) -> Images:
@@ -23,15 +27,7 @@ def reinhard(images: Images, *, key: float = 0.18, mask: Mask | None = None) -> 
     In linear light, luminance is scaled so that its geometric mean is `key`, then compressed by
     L (1 + L / L_max²) / (1 + L), which takes the brightest pixel to white.
     """
-    check_images(images)
-    over = _over_image(mask)
-    light = srgb_to_linear(to_float(images))
-    world = luminance(light, (0.27, 0.67, 0.06))[..., None]
-    exposure = key / jnp.exp(jnp.log(world + 1e-6).mean(**over))
-    scaled = exposure * world
-    peak = jnp.maximum(scaled.max(initial=0, **over), 1e-6)
-    gain = exposure * (1 + scaled / peak**2) / (1 + scaled)
-    return from_float(linear_to_srgb(gain * light), images.dtype)
+    return per_image(_reinhard, images, mask, key)
 
 
 def reinhard_devlin(
@@ -47,31 +43,56 @@ def reinhard_devlin(
 
     It equals OpenCV's `TonemapReinhard`, except that black pixels stay black rather than NaN.
     """
-    check_images(images)
-    over = _over_image(mask)
-    values = _stretch(to_float(images), over)
-    grey = luminance(values)[..., None]
+    fixed = {"gamma": gamma, "color": color_adaptation}  # Their defaults save a power each.
+    return per_image(_reinhard_devlin, images, mask, intensity, light_adaptation, **fixed)
+
+
+def _reinhard(image: Shaped[Array, "h w 3"], inside: _Inside, key: float) -> Array:
+    light = jax.lax.optimization_barrier(srgb_to_linear(to_float(image)))
+    world = luminance(light, (0.27, 0.67, 0.06))
+    exposure = key / jnp.exp(jnp.log(world + 1e-6).mean(where=inside))
+    scaled = exposure * world
+    peak = jnp.maximum(scaled.max(initial=0, where=inside), 1e-6)
+    gain = exposure * (1 + scaled / peak**2) / (1 + scaled)
+    return from_float(linear_to_srgb(gain[..., None] * light), image.dtype)
+
+
+def _reinhard_devlin(
+    image: Shaped[Array, "h w 3"],
+    inside: _Inside,
+    intensity: float,
+    light: float,
+    *,
+    gamma: float,
+    color: float,
+) -> Array:
+    # Separate planes, so that every step runs along a row and not across three channels.
+    planes = jax.lax.optimization_barrier([to_float(image[..., c]) for c in range(3)])
+    planes = _stretch(planes, inside)
+    grey = sum(weight * plane for weight, plane in zip(LUMA, planes, strict=True))
     logs = jnp.log(jnp.maximum(grey, 1e-4))
-    low, high = _range(logs, over)
-    lowness = jnp.clip((high - logs.mean(**over)) / jnp.maximum(high - low, 1e-6), 0, 1)
-    local = color_adaptation * values + (1 - color_adaptation) * grey
-    overall = local.mean(**{**over, "axis": (-3, -2)})
-    adapted = light_adaptation * local + (1 - light_adaptation) * overall
-    half_response = (jnp.exp(-intensity) * adapted) ** (0.3 + 0.7 * lowness**1.4)
-    response = values / jnp.maximum(values + half_response, 1e-30)
-    return from_float(_stretch(response, over) ** (1 / gamma), images.dtype)
+    low, high = _range([logs], inside)
+    lowness = jnp.clip((high - logs.mean(where=inside)) / jnp.maximum(high - low, 1e-6), 0, 1)
+
+    def response(plane: Array) -> Array:
+        local = color * plane + (1 - color) * grey if color else jnp.asarray(grey)
+        adapted = light * local + (1 - light) * local.mean(where=inside)
+        half = jnp.exp((0.3 + 0.7 * lowness**1.4) * (jnp.log(adapted) - intensity))
+        return plane / jnp.maximum(plane + jax.lax.optimization_barrier(half), 1e-30)
+
+    mapped = _stretch([response(plane) for plane in planes], inside)
+    return jnp.stack(
+        [from_float(p if gamma == 1 else p ** (1 / gamma), image.dtype) for p in mapped], axis=-1
+    )
 
 
-def _over_image(mask: Mask | None) -> dict:
-    """The arguments that reduce over each image's real pixels."""
-    return {"axis": _IMAGE, "keepdims": True, "where": None if mask is None else mask[..., None]}
+def _range(planes: list[Float[Array, "h w"]], inside: _Inside) -> tuple[Array, Array]:
+    low, high = functools.reduce(jnp.minimum, planes), functools.reduce(jnp.maximum, planes)
+    return low.min(initial=jnp.inf, where=inside), high.max(initial=-jnp.inf, where=inside)
 
 
-def _range(values: Float[Array, "*batch h w c"], over: dict) -> tuple[Array, Array]:
-    return values.min(initial=jnp.inf, **over), values.max(initial=-jnp.inf, **over)
-
-
-def _stretch(values: Float[Array, "*batch h w 3"], over: dict) -> Float[Array, "*batch h w 3"]:
-    """Min-max normalisation, which leaves a flat image as it is."""
-    low, high = _range(values, over)
-    return jnp.where(high > low, jnp.maximum(values - low, 0) / (high - low), values)
+def _stretch(planes: list[Float[Array, "h w"]], inside: _Inside) -> list[Float[Array, "h w"]]:
+    """Min-max normalisation over all planes, which leaves a flat image as it is."""
+    low, high = _range(planes, inside)
+    low, span = jnp.where(high > low, low, 0), jnp.where(high > low, high - low, 1)
+    return [jnp.maximum(plane - low, 0) / span for plane in planes]

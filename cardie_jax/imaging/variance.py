@@ -5,19 +5,23 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.imaging.color import AnyArray, ArrayT, Images, check_images, luminance
+from cardie_jax.imaging.per_image import map_batch
 from cardie_jax.imaging.sampling import pad_to
 
 WINDOW = 16
 _CHUNK = 320
 
 
+@jax.jit
 def local_variance(images: Images) -> Float[Array, "*batch"]:
     """The mean variance of luminance, on [0, 1], in the 16×16 windows that tile each image.
 
     Pixels beyond the last whole window are left out; a side under 16 pixels is one window wide.
     """
     check_images(images)
-    return _window_variances(_windows(images)).mean(axis=-1)
+    flat = images.reshape(-1, *images.shape[-3:])
+    each = map_batch(lambda image: _window_variances(_windows(image)).mean(), flat)
+    return each.reshape(images.shape[:-3])
 
 
 def local_variance_any_size(image: Shaped[np.ndarray, "h w 3"]) -> float:
