@@ -23,7 +23,7 @@ setup(
         "grain>=0.2.19",
         "hdbscan>=0.8.40",
         "huggingface_hub>=1.0",
-        "jax>=0.10",
+        "jax>=0.10,<0.12",  # Flax 0.12 does not import with JAX 0.12.
         "jaxtyping>=0.3",
         "jinja2>=3.1",
         "matplotlib>=3.10",
