@@ -139,9 +139,20 @@ def local_folder(folder: str | Path) -> Path:
     return Mirror(as_path(folder), "copies").local if is_remote(folder) else as_path(folder)
 
 
+def local_weights(setting: str) -> Path | None:
+    """The file or folder that a setting names, if it names one, on this machine."""
+    if not is_remote(setting):
+        return as_path(setting) if setting else None
+    remote = as_path(setting)
+    return _download([remote]) / remote.name if remote.is_file() else download_folder(remote)
+
+
 def download_folder(remote: Path) -> Path:
     """A local copy of the files, without subfolders, that another program put in `remote`."""
-    files = sorted((path for path in remote.iterdir() if path.is_file()), key=str)
+    return _download(sorted((path for path in remote.iterdir() if path.is_file()), key=str))
+
+
+def _download(files: list[Any]) -> Path:
     version = hashlib.sha256(repr([(str(path), stamp(path)) for path in files]).encode())
     folder = cache_folder() / "downloads" / version.hexdigest()[:16]
     for path in progress(files, "Downloading", len(files), "files"):

@@ -14,7 +14,8 @@ from cardie_jax.report.page import Gallery
 from cardie_jax.report.wording import listing
 
 SHOWN_SCORE = 0.25
-_WIDTH, _LARGE = 188, 360
+_SMALL, _LARGE = 188, 460
+"""The long side of a picture."""
 
 
 class Version(NamedTuple):
@@ -37,7 +38,7 @@ def example_grid(example: Example) -> Gallery:
     """A row for each enhancer and a column for each condition, with the model's answers drawn."""
     rows: dict[str, list] = {}
     for cell, version in example.versions.items():
-        drawn = _annotated(example, version, _WIDTH)
+        drawn = _annotated(example, version, _SMALL)
         title = f"{cell.condition}, {cell.enhancer}"
         rows.setdefault(cell.enhancer, []).append(picture(title, drawn, height=len(drawn)))
     conditions = list(dict.fromkeys(cell.condition for cell in example.versions))
@@ -57,9 +58,9 @@ def detections(examples: Sequence[Example]) -> list[Gallery]:
     return [Gallery("Detections", "on the original photos", {"": pictures})] if drawn else []
 
 
-def _annotated(example: Example, version: Version, width: int, named: bool = False) -> np.ndarray:
-    rows, columns = example.size or version.pixels.shape[:2]
-    size = width, round(width * np.clip(rows / columns, 0.4, 2.5))
+def _annotated(example: Example, version: Version, side: int, named: bool = False) -> np.ndarray:
+    sides = np.array(example.size or version.pixels.shape[:2])[::-1]
+    size = tuple(np.rint(side * np.maximum(sides / sides.max(), 0.4)).astype(int).tolist())
     image = Image.fromarray(as_dtype(version.pixels.clip(0, 1), np.uint8)).resize(size)
     draw, record = ImageDraw.Draw(image), version.record
     if "rank" in record:

@@ -43,7 +43,7 @@ def change_plots(results: pd.DataFrame) -> list[Plot]:
             plots.append(_bars(f"{by_family[task]} A family is its models' mean.", rows, "family"))
     if gains["task"].nunique() > 1:
         plots.append(_bars("By task. A task is its models' mean.", gains, "task"))
-    return plots or [_bars("By enhancer.", gains, "model")] if len(gains) else []
+    return plots or ([_bars("By enhancer.", gains, "model")] if len(gains) else [])
 
 
 def _gains(results: pd.DataFrame) -> pd.DataFrame:

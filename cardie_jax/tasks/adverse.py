@@ -53,7 +53,7 @@ class AdverseResult(NamedTuple):
 class AdverseConfig(Task, SweepSettings):
     """The settings of `adverse`."""
 
-    writes = ("sweep", "results.csv", "changes.csv", "skipped.csv", "report.html")
+    writes = ("results.csv", "changes.csv", "skipped.csv", "report.html")
     shares_work = True
 
     router: str = path_field()

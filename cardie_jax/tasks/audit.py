@@ -174,7 +174,7 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
             return read_groupings(spec, names, self.search)
         source = Source(self)
         photos = source.map(lambda name: source.read(name).pixels, "Recognising", list(names))
-        lists = scene_attributes((photo for _, photo in photos), self.semantic_weights or None)
+        lists = scene_attributes((photo for _, photo in photos), self.semantic_weights)
         return attribute_groupings(PLACES, lists, self.search)
 
     def _own_groupings(self, result: AuditResult) -> list[Grouping]:

@@ -17,6 +17,7 @@ from cardie_jax.data.datasets import open_dataset
 from cardie_jax.data.labelled import LabelSettings, open_labelled
 from cardie_jax.data.labels import Labels
 from cardie_jax.data.listing import Skipped
+from cardie_jax.data.mirror import local_weights
 from cardie_jax.errors import require
 from cardie_jax.models.pretrained import build_model, load_model, replace_head
 from cardie_jax.models.restorers import resolve_precision
@@ -74,7 +75,7 @@ def _start(s: ClassifierSettings, classes: Sequence[str]) -> tuple[Any, int | li
     """The network, and the names of its classes or, with its pretrained head, their number."""
     rngs = nnx.Rngs(jax.random.key(s.seed, impl="unsafe_rbg"))
     if s.pretrained:
-        model = load_model(s.network, s.weights or None)
+        model = load_model(s.network, local_weights(s.weights))
     else:
         model = nnx.jit(lambda rngs: build_model(s.network, len(classes), rngs=rngs))(rngs)
     familiar = are_indices(classes) or are_wordnet_ids(classes)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from cardie_jax.data.builders import digest
 from cardie_jax.data.classes import COCO_CLASSES, class_indices
 from cardie_jax.data.labelled import Labelled
+from cardie_jax.data.mirror import local_weights
 from cardie_jax.errors import require
 from cardie_jax.models.inference import predictor
 from cardie_jax.models.nms import non_max_suppression
@@ -91,7 +92,7 @@ def named_model(entry: str, weights: str, protocol: Protocol, images: Labelled) 
 
 def _published(name: str, weights: str) -> tuple[Any, ModelInfo, int | Sequence[str]]:
     """The network, its entry in the zoo, and the names or the number of its classes."""
-    network, info = load_model(name, weights or None), ZOO[name]
+    network, info = load_model(name, local_weights(weights)), ZOO[name]
     return network, info, COCO_CLASSES if info.task == "detection" else network.head.out_features
 
 

@@ -180,7 +180,7 @@ class Planner:
     def _content(self) -> np.ndarray:
         s, count = self._settings, len(self._table)
         photos = progress((self._views(i)[-1] for i in range(count)), "Recognising", count)
-        return describe_content(photos, s.semantic, s.semantic_weights or None)
+        return describe_content(photos, s.semantic, s.semantic_weights)
 
 
 def _require_name_or_file(setting: str, value: str, names: Sequence[str]) -> None:

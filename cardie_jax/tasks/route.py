@@ -20,7 +20,6 @@ class RouteConfig(Task, SweepSettings):
     """The settings of `route`."""
 
     writes = (
-        "sweep",
         "router.json",
         "results.csv",
         "changes.csv",

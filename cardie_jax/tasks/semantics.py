@@ -13,6 +13,7 @@ from cardie_jax.analysis.clustering import cluster
 from cardie_jax.analysis.search import Search
 from cardie_jax.data.framing import stretch
 from cardie_jax.data.groupings import attribute_flags
+from cardie_jax.data.mirror import local_weights
 from cardie_jax.models.zoo import ZOO
 
 PLACES = "places365"
@@ -22,16 +23,14 @@ _LISTED_ATTRIBUTES = 9
 Photos: TypeAlias = Iterable[Shaped[np.ndarray, "h w 3"]]
 
 
-def describe_content(
-    photos: Photos, network: str, weights: str | None
-) -> Shaped[np.ndarray, "n d"]:
+def describe_content(photos: Photos, network: str, weights: str) -> Shaped[np.ndarray, "n d"]:
     """A ResNet's embeddings or, from places365, flags for the four attributes that CARDIE uses."""
     if network == PLACES:
         return attribute_flags(scene_attributes(photos, weights)).to_numpy()
     return _embed(photos, network, weights)[1]
 
 
-def scene_attributes(photos: Photos, weights: str | None) -> pd.Series:
+def scene_attributes(photos: Photos, weights: str) -> pd.Series:
     """Each photo's strongest Places365 attributes, listed as CARDIE's authors list them.
 
     The attributes that CARDIE does not use appear as their numbers.
@@ -44,11 +43,11 @@ def scene_attributes(photos: Photos, weights: str | None) -> pd.Series:
     return pd.Series(["#".join(names.get(i, str(i)) for i in row) for row in strongest])
 
 
-def _embed(photos: Photos, network: str, weights: str | None) -> tuple[Any, np.ndarray]:
+def _embed(photos: Photos, network: str, weights: str) -> tuple[Any, np.ndarray]:
     from cardie_jax.models.inference import normalize
     from cardie_jax.models.pretrained import load_model
 
-    model, preprocessing = load_model(network, weights), ZOO[network].preprocessing
+    model, preprocessing = load_model(network, local_weights(weights)), ZOO[network].preprocessing
     embed = jax.jit(lambda model, photo: model.features(normalize(photo[None], preprocessing))[0])
     squares = (stretch(photo, preprocessing.size) for photo in photos)
     return model, np.stack([np.asarray(embed(model, square)) for square in squares])

@@ -17,7 +17,7 @@ from cardie_jax.errors import require
 from cardie_jax.tasks.grid import Grid
 from cardie_jax.tasks.workdir import Workdir
 
-_FOLDER, _FORMAT = "sweep", 1
+_FORMAT = 1
 
 
 class Scored(NamedTuple):
@@ -36,46 +36,43 @@ class Store:
     """
 
     def __init__(self, grid: Grid, images: Labelled, workdir: Workdir | None, reuse: str) -> None:
-        self._grid, self._images, self._workdir = grid, images, workdir
-        self._reused = as_path(reuse) / _FOLDER if reuse else None
+        self._grid, self._images = grid, images
+        self._own = workdir.cache("sweep") if workdir else None
+        self._reused = as_path(reuse) / ".cache/sweep" if reuse else None
         self._files: dict[str, str] = {}
 
     def load(self, names: list[str]) -> Scored:
         """All that is saved of a batch. The images are stamped now, before they are read."""
+        if self._reused and not self._files:
+            require(self._reused.is_dir(), f"There is no {self._reused}: reuse a sweep's workdir.")
         stamps = [(name, self._images.stamp(name)) for name in names]
         file = self._files[names[0]] = f"{digest((_FORMAT, stamps))}.npz"
-        taken = {}
-        if self._reused:
-            require(self._reused.is_dir(), f"There is no {self._reused}: reuse a sweep's workdir.")
-            taken = _read(self._reused / file)
-        own = _read(self._workdir / _FOLDER / file) if self._workdir else {}
-        known = _unpack(taken | own, self._keys(names))
+        taken = _read(self._reused, file)
+        known = _unpack(taken | _read(self._own, file), self._keys(names))
         if taken:
             self.save(names, known)
         return known
 
     def save(self, names: list[str], scored: Scored) -> None:
-        """Replaces the file of a batch that has been loaded."""
-        keys = self._keys(names)
-        arrays = {
-            f"{keys[cell]}.{field}": array
-            for cell, record in scored.records.items()
-            for field, array in record.items()
-            if keys[cell]
-        }
-        if self._workdir:
-            np.savez(data := io.BytesIO(), allow_pickle=False, reasons=scored.reasons, **arrays)
-            write_bytes(self._workdir / _FOLDER / self._files[names[0]], data.getvalue())
+        """Adds to the file of a batch that has been loaded."""
+        if self._own is None:
+            return
+        keys, file = self._keys(names), self._files[names[0]]
+        arrays = _read(self._own, file) | {"reasons": np.array(scored.reasons)}
+        for cell in filter(keys.get, scored.records):
+            arrays |= {f"{keys[cell]}.{field}": v for field, v in scored.records[cell].items()}
+        np.savez(data := io.BytesIO(), allow_pickle=False, **arrays)
+        write_bytes(self._own / file, data.getvalue())
 
     def _keys(self, names: list[str]) -> dict[Cell, str]:
         truths = [self._images.labels.truths[name] for name in names]
         return {cell: self._grid.key(cell, truths) for cell in self._grid.cells}
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
+def _read(folder: Path | None, file: str) -> dict[str, np.ndarray]:
     """Nothing, from a file that is missing or damaged: its batch is then scored again."""
     try:
-        return dict(np.load(io.BytesIO(path.read_bytes())))
+        return dict(np.load(io.BytesIO((folder / file).read_bytes()))) if folder else {}
     except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
         return {}
 
