@@ -93,6 +93,7 @@ py_library(
             "*.md",
             "*.txt",
             "docs/**",
+            "examples/**",
             "launch/**",
         ],
         exclude = BYTECODE,
