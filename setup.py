@@ -61,6 +61,7 @@ setup(
             "pillow-heif",
             "playwright",
             "pytest",
+            "pycocotools",
             "pytest-xdist",
             "pyyaml",
             "ruff",
