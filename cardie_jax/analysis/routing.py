@@ -79,8 +79,9 @@ def _with_choices(sweep: Sweep, cases: pd.DataFrame) -> Sweep:
         cells = [Cell(model, condition, name) for name in sweep.axis("enhancer")]
         best = max(cells, key=lambda cell: sweep.mean_score([cell]).value)
         options = {cell.enhancer: sweep.records[cell] for cell in cells}
-        options |= {BEST: options[best.enhancer], ROUTER: _mix(options, rows["enhancer"])}
-        records |= {Cell(model, condition, name): record for name, record in options.items()}
+        rivals = {ROUTER: _mix(options, rows["enhancer"]), BEST: options[best.enhancer]}
+        ordered = {NONE: options[NONE]} | rivals | options
+        records |= {Cell(model, condition, name): record for name, record in ordered.items()}
     return sweep.with_records(records)
 
 

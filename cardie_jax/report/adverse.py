@@ -114,7 +114,8 @@ def score_table(model: Standing) -> Table:
         if enhancer == NONE and condition in (ORIGINAL, MEAN):
             return Cell(number(score, ".1f"), style)
         change = model.change("condition" if enhancer == NONE else "enhancer", condition, enhancer)
-        return Cell(number(score, ".1f"), style, note=interval(change, "+z.1f"))
+        margin = "" if change.high is None else f" ± {change.high - change.mean:.1f}"
+        return Cell(number(score, ".1f"), style, note=number(change.mean, "+z.1f") + margin)
 
     enhancers = list(model.scores.columns)
     rows = [[c, *(cell(c, enhancer) for enhancer in enhancers)] for c in model.scores.index]

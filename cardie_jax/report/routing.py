@@ -6,6 +6,7 @@ import pandas as pd
 
 from cardie_jax.analysis.routing import BEST, Routing
 from cardie_jax.analysis.sweep import NONE, ORIGINAL, ROUTER, Cell, Score, Sweep
+from cardie_jax.analysis.tree import Leaf
 from cardie_jax.imaging.features import FEATURES
 from cardie_jax.report.adverse import Standing, points, score_table, standings
 from cardie_jax.report.page import Page, Section, Table, Text
@@ -35,7 +36,7 @@ def routing_page(
         "condition, and is chosen on the images that score it, which flatters it a little."
     )
     sections = [
-        Section("The rule", [_rule_table(routing, fitted), _glossary(routing)]),
+        Section("The rule", [_rule_table(routing, fitted)]),
         Section("Scores", [held_out, *map(score_table, models)]),
         Section("Choices", [_choice_table(routing.choices)]),
         skipped_section(skipped),
@@ -79,20 +80,25 @@ def _rule_table(routing: Routing, fitted: Sequence[str]) -> Table:
         shares = cases["condition"][cases["rule"] == rule].value_counts(normalize=True)
         rows.append(
             [
-                " and ".join(leaf.conditions()) or "always",
+                _in_words(leaf),
                 routing.router.enhancers[rule],
                 f"{(cases['rule'] == rule).mean():.0%}",
                 ", ".join(f"{name} {share:.0%}" for name, share in shares[shares >= 0.1].items()),
             ]
         )
-    caption = "Every image meets exactly one rule. The router sees pixels only."
+    caption = "Every image meets exactly one rule. The router sees pixels only, on [0, 1]."
     return Table(caption, ["If", "Use", "Images", "Of which"], rows)
 
 
-def _glossary(routing: Routing) -> Text:
-    used = {name for leaf in routing.router.leaves for name in (*leaf.lower, *leaf.upper)}
-    meanings = [f"{name} is the {meaning}." for name, meaning in FEATURES.items() if name in used]
-    return Text(" ".join([*meanings, "Levels run from 0 to 1."]))
+def _in_words(leaf: Leaf) -> str:
+    def limits(name: str) -> str:
+        sides = {"at least": leaf.lower, "under": leaf.upper}
+        return " and ".join(
+            f"{word} {side[name]:g}" for word, side in sides.items() if name in side
+        )
+
+    clauses = [f"{meaning} is {limits(name)}" for name, meaning in FEATURES.items() if limits(name)]
+    return "; ".join(clauses) or "always"
 
 
 def _choice_table(choices: pd.DataFrame) -> Table:

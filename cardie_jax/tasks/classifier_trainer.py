@@ -27,7 +27,7 @@ from cardie_jax.tasks.contestants import weights_digest
 from cardie_jax.tasks.planning import Planner, Split
 from cardie_jax.tasks.settings import items
 from cardie_jax.training.balancing import balanced
-from cardie_jax.training.classification import Classification, CrossEntropy
+from cardie_jax.training.classification import Classification, CrossEntropy, check_layers
 from cardie_jax.training.loop import Trained, train
 
 
@@ -38,6 +38,7 @@ class ClassifierTrainer:
         s = self.settings = settings
         labels = _labels(s)
         self.model, classes = _start(s, labels.classes)
+        check_layers(self.model, items(s.layers))
         outputs = class_indices(labels.classes, classes, s.network)
 
         images = open_dataset(s)
@@ -49,9 +50,7 @@ class ClassifierTrainer:
         self.skipped = pd.DataFrame(skipped, columns=Skipped._fields)
         self.planner = Planner(table.reset_index(drop=True), lambda i: [photos[i]["target"]], s)
 
-        frozen = s.pretrained and s.freeze_statistics
-        loss = CrossEntropy(ZOO[s.network].preprocessing, tuple(items(s.conditions)), frozen)
-        self.task = Classification(photos, outputs[truths], loss, s)
+        self.task = Classification(photos, outputs[truths], _loss(s), s)
         start = weights_digest(self.model) if s.pretrained else "random"
         self._identity: Mapping = {"data": images.fingerprint, "start": start, "classes": classes}
 
@@ -69,6 +68,12 @@ def _labels(s: ClassifierSettings) -> Labels:
     images = open_labelled(dataclasses.replace(LabelSettings(**shared), split="all"))
     require(images.task == "classification", "These labels are boxes: give a class for each image.")
     return images.labels
+
+
+def _loss(s: ClassifierSettings) -> CrossEntropy:
+    conditions, layers = tuple(items(s.conditions)), tuple(items(s.layers))
+    frozen = s.pretrained and s.freeze_statistics
+    return CrossEntropy(ZOO[s.network].preprocessing, conditions, frozen, layers)
 
 
 def _start(s: ClassifierSettings, classes: Sequence[str]) -> tuple[Any, int | list[str]]:

@@ -28,6 +28,8 @@ class ClassifierSettings(PlanSettings, CropSettings, TrainSettings, DatasetSetti
     head: str = "auto"
     """keep the pretrained last layer, or make a new one for the labels; auto keeps it if they are
     class indices or WordNet ids."""
+    layers: str = ""
+    """Train only these layers, such as head, or conv1,bn1,stages.0 for a ResNet's first ones."""
     freeze_statistics: bool = True
     """Keep a pretrained network's batch-norm statistics as they are."""
     conditions: str = ""
@@ -52,6 +54,10 @@ class ClassifierSettings(PlanSettings, CropSettings, TrainSettings, DatasetSetti
         require(
             self.pretrained or not (self.weights or self.head == "keep"),
             "weights and head=keep need pretrained=True: set it, or unset them.",
+        )
+        require(
+            not (self.layers and self.weight_decay),
+            "weight_decay would shrink the frozen layers: set it to 0.",
         )
         for text in items(self.conditions):
             condition(text)

@@ -68,9 +68,8 @@ class Grid:
 
     def score(
         self, photos: Sequence[np.ndarray], truths: Sequence[Any], cells: Collection[Cell]
-    ) -> dict[Cell, Record]:
-        """The records of `cells` for one batch."""
-        records = {}
+    ) -> Iterator[tuple[Cell, Record]]:
+        """The record of each of `cells` for one batch."""
         for framing, alike in _grouped(cells, lambda cell: self.models[cell.model].framing).items():
             framed = frame(photos, framing)
             for sharing, pixels in self.versions(framed, alike):
@@ -79,8 +78,7 @@ class Grid:
                     shared["features"] = _features(_truncate(pixels), mask=framed.mask)
                 for cell in sharing:
                     scores = self.models[cell.model].score(pixels, truths, framed.windows)
-                    records[cell] = jax.device_get(scores | shared)
-        return records
+                    yield cell, jax.device_get(scores | shared)
 
 
 def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Any]) -> dict[Any, list[Cell]]:

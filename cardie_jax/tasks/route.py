@@ -33,9 +33,9 @@ class RouteConfig(Task, SweepSettings):
     """The most rules that the router may have."""
     folds: int = 5
     """The router is scored on each of this many parts of the images, fitted on the others."""
-    clean_weight: float = 8.0
-    """How much an original image counts beside a degraded one. With four conditions, 8 stands for
-    a camera that has good light two thirds of the time."""
+    clean_weight: float = 4.0
+    """How much an original image counts beside a degraded one. With four conditions, 4 stands for
+    a camera that has good light half of the time."""
     unseen: str = ""
     """More conditions to score the router on but not to fit it on, such as dark:0.5,fog:2."""
 

@@ -1,5 +1,6 @@
 """Scores a grid on every image, a batch at a time, on any number of hosts, and resumes."""
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -29,19 +30,29 @@ def run_sweep(
         missing = [[cell for cell in grid.cells if cell not in known.records] for known in done]
         return [(number, cells) for number, cells in enumerate(missing) if cells]
 
+    def score(job: tuple[int, list[Cell]]) -> Scored:
+        photos, reasons = _read(images, batches[job[0]], settings)
+        truths, records = [images.labels.truths[name] for name in photos], {}
+        for cell, record in grid.score(list(photos.values()), truths, job[1] if photos else []):
+            records[cell] = record
+            bar.update(len(reasons) * jax.process_count())  # The other hosts keep pace.
+        return Scored(reasons, records)
+
     todo = from_lead(plan)
-    work = map_shards(lambda job: _score(grid, images, batches[job[0]], job[1], settings), todo)
-    for (number, _), new in zip(todo, progress(work, "Scoring", len(todo), "batches"), strict=True):
-        if is_lead():
-            done[number] = Scored(new.reasons, done[number].records | new.records)
-            store.save(batches[number], done[number])
+    with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:
+        for (number, _), new in zip(todo, map_shards(score, todo), strict=True):
+            if is_lead():
+                done[number] = Scored(new.reasons, done[number].records | new.records)
+                store.save(batches[number], done[number])
     continue_on_lead()
     return _assemble(grid, images, done)
 
 
-def _score(
-    grid: Grid, images: Labelled, names: list[str], cells: list[Cell], settings: SweepSettings
-) -> Scored:
+def _read(
+    images: Labelled, names: list[str], settings: SweepSettings
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The photos that can be used, and the `reasons` of the batch."""
+
     def attempt(name: str) -> np.ndarray | Skipped:
         try:
             return images.read(name)
@@ -51,9 +62,7 @@ def _score(
     read = dict(zip(names, thread_map(attempt, names, threads=settings.threads), strict=True))
     refuse_skipped([r for r in read.values() if isinstance(r, Skipped)], settings.strict)
     photos = {name: r for name, r in read.items() if not isinstance(r, Skipped)}
-    truths = [images.labels.truths[name] for name in photos]
-    records = grid.score(list(photos.values()), truths, cells) if photos else {}
-    return Scored([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
+    return photos, [r.reason if isinstance(r, Skipped) else "" for r in read.values()]
 
 
 def _assemble(grid: Grid, images: Labelled, done: list[Scored]) -> tuple[Sweep, pd.DataFrame]:

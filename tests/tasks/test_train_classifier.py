@@ -5,7 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow_datasets as tfds
+from flax import nnx
 
+from cardie_jax.errors import UserError
 from cardie_jax.imaging.conditions import dark, fog
 from cardie_jax.models import resnet
 from cardie_jax.models.zoo import IMAGENET
@@ -13,7 +15,7 @@ from cardie_jax.tasks.adverse import adverse
 from cardie_jax.tasks.classifier_trainer import ClassifierTrainer
 from cardie_jax.tasks.presets import load_config
 from cardie_jax.tasks.settings import override
-from cardie_jax.training.classification import CrossEntropy, load_classifier
+from cardie_jax.training.classification import CrossEntropy, check_layers, load_classifier
 from tests.files import cardie, scene
 from tests.tasks.labelled import class_folders, prepare_tfds, random_weights
 
@@ -49,6 +51,19 @@ def test_each_example_gets_one_condition_by_its_key(photo):
     batch = {"image": images, "key": np.array([[3, 0], [4, 0], [8, 0]], np.uint32)}
     shown = jax.jit(CrossEntropy(IMAGENET, ("dark", "fog:0.5")).augment)(batch)
     np.testing.assert_allclose(shown, [images[0], dark(images[1]), fog(images[2], 0.5)], atol=1e-6)
+
+
+def test_only_the_chosen_layers_learn_and_statistics_still_move(photo):
+    rngs = nnx.Rngs(0)
+    layers = nnx.BatchNorm(3, rngs=rngs), lambda x: x[:, 0, 0], nnx.Linear(3, 2, rngs=rngs)
+    model, loss = nnx.Sequential(*layers), CrossEntropy(IMAGENET, layers=("layers.2",))
+    batch = {"image": photo[None, :4, :4], "key": np.zeros((1, 2), "u4"), "label": np.array([1])}
+    gradients = nnx.jit(nnx.grad(lambda model: loss(model, batch).sum()))(model)["layers"]
+    assert np.any(gradients[2]["kernel"][...])
+    assert not np.any(gradients[0]["scale"][...])
+    assert np.all(model.layers[0].mean[...])
+    with pytest.raises(UserError, match=r"no layer 'layers\.20'"):
+        check_layers(model, ["layers.2", "layers.20"])
 
 
 def test_a_prepared_set_keeps_its_labels_splits_and_head(tmp_path, weights, rng):
