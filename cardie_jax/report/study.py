@@ -37,7 +37,7 @@ def study_page(
         *_scope(results, test),
         *(_verdict(arm, rows) for arm, rows in _others(test).groupby("arm", sort=False)),
         *_idle_arms(results),
-        f"Validation alone favours {favoured_arm(changes)}.",
+        _advice(favoured_arm(changes), validation),
         *skipped_findings(skipped),
     ]
     paper = _PAPER_TONE if paired else _PAPER_DENOISE
@@ -93,6 +93,12 @@ def _judge(estimate: Estimate) -> str:
     if not estimate.excludes_zero:
         return "within noise"
     return "a gain" if estimate.mean > 0 else "a loss"
+
+
+def _advice(arm: str, validation: pd.DataFrame) -> str:
+    rows = _others(validation[validation["arm"] == arm]).itertuples()
+    clear = arm == BASELINE or any(row.low > 0 for row in rows if row.subset != "worst")
+    return f"Validation alone favours {arm}{'' if clear else ', but only within noise'}."
 
 
 def _idle_arms(results: pd.DataFrame) -> list[str]:
