@@ -1,5 +1,6 @@
 """Layers with PyTorch's conventions, shared by the classifiers and detectors. All are NHWC."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -32,7 +33,17 @@ def batch_norm(width: int, epsilon: float = 1e-5, *, rngs: nnx.Rngs) -> nnx.Batc
 
 def max_pool(x: Features, size: int, stride: int, padding: tuple[int, int]) -> Features:
     """Max-pooling, with `padding` of −∞ before and after both axes."""
-    return nnx.max_pool(x, (size, size), (stride, stride), (padding, padding))
+    if stride == 1:
+        return nnx.max_pool(x, (size, size), padding=(padding, padding))
+    # Strided slices fuse with the layer before them, which a CPU runs three times faster.
+    for axis in 1, 2:
+        x = jnp.pad(
+            x, [padding if a == axis else (0, 0) for a in range(4)], constant_values=-jnp.inf
+        )
+        span = x.shape[axis] - size + 1
+        shifts = (jax.lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(size))
+        x = functools.reduce(jnp.maximum, shifts)
+    return x
 
 
 def concat(*features: Features) -> Features:
