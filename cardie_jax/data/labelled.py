@@ -75,7 +75,12 @@ def open_labelled(settings: LabelSettings) -> Labelled:
         not (settings.dataset and (settings.inputs or settings.labels)),
         "Set dataset, or inputs and labels, not both.",
     )
-    return _prepared(settings) if settings.dataset else _folder(settings)
+    images = _prepared(settings) if settings.dataset else _folder(settings)
+    require(
+        any(not isinstance(t, Objects) or len(t.classes) for t in images.labels.truths.values()),
+        "These images have no labels or boxes: choose other annotations, split or limit.",
+    )
+    return images
 
 
 def _folder(settings: LabelSettings) -> Labelled:
@@ -124,13 +129,9 @@ def _prepared(settings: LabelSettings) -> Labelled:
 
 
 def _stored_labels(names: list[str], record: Callable, classes: Sequence[str]) -> Labels:
-    """A test split's labels are withheld: as -1, or as no objects in any image."""
+    """A test split's labels are withheld, as -1."""
     found = {name: _truth(record(name)) for name in progress(names, "Labels", len(names))}
     truths = {name: t for name, t in found.items() if isinstance(t, Objects) or t >= 0}
-    require(
-        any(not isinstance(t, Objects) or len(t.classes) for t in truths.values()),
-        "This split has no labels: choose another.",
-    )
     skipped = [Skipped(name, "it has no label") for name in names if name not in truths]
     return Labels(tuple(classes), truths, skipped)
 

@@ -77,7 +77,7 @@ def _coco(path: Path, names: Sequence[str]) -> Labels:
             f"{path} is not in COCO's format ({type(error).__name__}: {error}): it needs images "
             "with their sizes, categories, and annotations with boxes."
         ) from error
-    require(any(len(o.classes) for o in objects), f"{path} has no boxes: give a set's instances.")
+    require(files, f"{path} lists no images: give a set's instances.")
     rows = pd.DataFrame({"image": files, "row": range(len(files))}, range(1, len(files) + 1))
     found = join(names, Table(path, rows[["image"]], False), rows[["row"]])["row"].set_axis(names)
     truths = {name: objects[int(row)] for name, row in found.dropna().items()}

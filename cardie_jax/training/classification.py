@@ -73,8 +73,8 @@ def _freeze_except(model: nnx.Module, layers: tuple[str, ...]) -> nnx.Module:
         name = ".".join(map(str, path))
         return isinstance(variable, nnx.Param) and not any(_within(name, p) for p in layers)
 
-    graph, fixed, rest = nnx.split(model, frozen, ...)
-    return nnx.merge(graph, jax.lax.stop_gradient(fixed), rest)
+    graph, fixed, *rest = nnx.split(model, frozen, ...)
+    return nnx.merge(graph, jax.lax.stop_gradient(fixed), *rest)
 
 
 def check_layers(model: nnx.Module, layers: Sequence[str]) -> None:

@@ -92,6 +92,15 @@ def test_broken_annotations_are_refused(tmp_path, text):
         labelled(**settings)
 
 
+def test_images_without_any_box_have_no_map(tmp_path):
+    settings = coco_set(tmp_path)
+    content = json.loads(settings["labels"].read_text())
+    settings["labels"].write_text(json.dumps(content | {"annotations": content["annotations"][:1]}))
+    assert len(labelled(**settings).names) == 3
+    with pytest.raises(UserError, match="no labels or boxes"):
+        labelled(**settings, limit=1)
+
+
 def test_a_prepared_set_of_classes(tmp_path, photo):
     label = tfds.features.ClassLabel(names=["n01440764", "n02951358"])
     splits = {"validation": [(photo, {"label": 1})], "test": [(photo, {"label": -1})]}
