@@ -64,15 +64,22 @@ def _predict(
     state: nnx.State,
     images: Images,
 ) -> Any:
-    def forward(images: Images) -> Any:
-        outputs = nnx.merge(graph, state, copy=True)(normalize(images, preprocessing))
-        return jax.tree.map(lambda output: output.astype(jnp.float32), outputs)
+    def run(method: str, inputs: Any, prepare: Callable = lambda x: x) -> Any:
+        def forward(inputs: Any) -> Any:
+            return getattr(nnx.merge(graph, state, copy=True), method)(prepare(inputs))
+
+        return _in_chunks(forward, inputs) if chunked else forward(inputs)
 
     require(
         images.ndim == 4 and images.size,
         f"A model takes (batch, height, width, 3), not {images.shape}.",
     )
-    return _in_chunks(forward, images) if chunked else forward(images)
+    prepare = functools.partial(normalize, preprocessing=preprocessing)
+    if hasattr(nnx.merge(graph, state), "late"):  # Its small maps go in far larger chunks.
+        outputs = run("late", run("early", images, prepare))
+    else:
+        outputs = run("__call__", images, prepare)
+    return jax.tree.map(lambda output: output.astype(jnp.float32), outputs)
 
 
 def _in_chunks(forward: Callable[[Images], Any], images: Images) -> Any:

@@ -69,18 +69,31 @@ class ResNet(nnx.Module):
                 inputs = block.outputs
         self.head = nnx.Linear(inputs, num_classes, rngs=rngs)
 
-    def features(self, images: Float[Array, "batch h w 3"]) -> Float[Array, "batch width"]:
-        """The pooled vector that the head reads."""
+    def early(self, images: Float[Array, "batch h w 3"]) -> Features:
+        """All but the last stage, which has small maps and most of the weights."""
         x = nnx.relu(self.bn1(self.conv1(images)))
         if self.stem_pool:
             x = max_pool(x, 3, 2, (1, 1))
-        for stage in self.stages:
+        for stage in self.stages[:-1]:
             for block in stage:
                 x = block(x)
+        return x
+
+    def late(self, x: Features) -> Float[Array, "batch classes"]:
+        """The rest of the network."""
+        return self.head(self._pooled(x))
+
+    def features(self, images: Float[Array, "batch h w 3"]) -> Float[Array, "batch width"]:
+        """The pooled vector that the head reads."""
+        return self._pooled(self.early(images))
+
+    def _pooled(self, x: Features) -> Float[Array, "batch width"]:
+        for block in self.stages[-1]:
+            x = block(x)
         return x.mean((1, 2))
 
     def __call__(self, images: Float[Array, "batch h w 3"]) -> Float[Array, "batch classes"]:
-        return self.head(self.features(images))
+        return self.late(self.early(images))
 
 
 class SceneAttributes(ResNet):
@@ -90,5 +103,5 @@ class SceneAttributes(ResNet):
         super().__init__(18, num_classes, stem_pool=False, rngs=rngs)
         self.attributes = nnx.Linear(512, 102, use_bias=False, rngs=rngs)
 
-    def __call__(self, images: Float[Array, "batch h w 3"]) -> Float[Array, "batch 102"]:
-        return self.attributes(self.features(images))
+    def late(self, x: Features) -> Float[Array, "batch 102"]:
+        return self.attributes(self._pooled(x))
