@@ -7,6 +7,9 @@ from PIL import Image
 
 from cardie_jax.main import main
 
+BRIEF = {"network": "hdrnet_tiny", "crop": 16, "steps": 10, "evaluations": 2}
+"""Settings for a training run that only has to happen."""
+
 
 def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)

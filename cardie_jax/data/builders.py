@@ -13,14 +13,16 @@ import numpy as np
 import pyvips
 import tensorflow_datasets as tfds
 from filelock import FileLock
-from jaxtyping import Shaped, UInt16
+from jaxtyping import UInt16
 
+from cardie_jax.data.hosts import is_lead
 from cardie_jax.data.layouts import CATEGORIES, DatasetSettings, Layout
+from cardie_jax.data.mirror import Mirror
 from cardie_jax.data.parallel import map_images
-from cardie_jax.data.paths import as_path, is_remote, stamp
+from cardie_jax.data.paths import as_path, cache_folder, is_remote, stamp
 from cardie_jax.data.reading import read_pair, read_photo
+from cardie_jax.data.srgb import as_dtype
 from cardie_jax.errors import require
-from cardie_jax.imaging.color import white
 
 
 class CardiePhotos(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -73,7 +75,10 @@ class CardiePhotos(tfds.core.ShardBasedBuilder, skip_registration=True):  # type
             if before
             else [read_photo(after, linear=linear)]
         )
-        images = [_shrink(widen(photo.pixels), self.settings.max_side) for photo in photos]
+        images = [
+            _shrink(np.ascontiguousarray(as_dtype(photo.pixels, np.uint16)), self.settings.max_side)
+            for photo in photos
+        ]
         content = hashlib.sha256(str(images[0].shape).encode())
         for image in images:
             content.update(image.data)
@@ -83,32 +88,35 @@ class CardiePhotos(tfds.core.ShardBasedBuilder, skip_registration=True):  # type
 def prepare(layout: Layout, settings: DatasetSettings) -> Path:
     """The folder of the prepared set, made on first use and again when a file has changed."""
     require(settings.max_side >= 0, "max_side cannot be negative: use 0 to keep every pixel.")
-    root = data_dir(settings) / "cardie"
-    root.mkdir(parents=True, exist_ok=True)
     current = _folder_name(layout, settings)
     origin = current.rpartition("_")[0]
-    with FileLock(root / f".{origin}.lock"), contextlib.redirect_stdout(io.StringIO()):
-        builder = CardiePhotos(layout, settings, root / current)
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+    with _own_folder(data_dir(settings) / "cardie", origin) as root:
+        with contextlib.redirect_stdout(io.StringIO()):
+            builder = CardiePhotos(layout, settings, root / current)
+            builder.download_and_prepare(
+                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+            )
         for outdated in set(root.glob(f"{origin}_*")) - {root / current}:
             shutil.rmtree(outdated)
     return Path(builder.data_dir)
 
 
+@contextlib.contextmanager
+def _own_folder(root: Path, origin: str) -> Iterator[Path]:
+    """A locked local folder for a set. ArrayRecord needs one, so object storage is mirrored."""
+    locks = cache_folder() if is_remote(root) else root
+    locks.mkdir(parents=True, exist_ok=True)
+    with FileLock(locks / f".{origin}.lock"):
+        mirror = Mirror(root / origin, "datasets") if is_remote(root) else None
+        yield mirror.local if mirror else root
+        if mirror and is_lead():
+            mirror.push()
+
+
 def data_dir(settings: DatasetSettings) -> Path:
     """Where prepared sets are kept."""
     folder = settings.data_dir or tfds.core.constants.get_default_data_dir()
-    require(not is_remote(folder), f"data_dir={folder} must be a folder on this machine.")
-    return Path(folder).expanduser().resolve()
-
-
-def widen(pixels: Shaped[np.ndarray, "h w 3"]) -> UInt16[np.ndarray, "h w 3"]:
-    """Pixels on the 16-bit scale, on the host, where a new size costs no compilation."""
-    if white(pixels.dtype) == 1:
-        return np.rint(pixels.astype(np.float32).clip(0, 1) * 65535).astype(np.uint16, order="C")
-    return np.multiply(pixels, 65535 // white(pixels.dtype), dtype=np.uint16, order="C")
+    return as_path(folder).resolve()
 
 
 def digest(value: object) -> str:

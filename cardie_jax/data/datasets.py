@@ -8,12 +8,13 @@ import tensorflow_datasets as tfds
 from jaxtyping import UInt16
 from tensorflow_datasets.core import read_only_builder
 
-from cardie_jax.data.builders import CardiePhotos, data_dir, digest, prepare, widen
+from cardie_jax.data.builders import CardiePhotos, data_dir, digest, prepare
 from cardie_jax.data.layouts import LAYOUTS, DatasetSettings
 from cardie_jax.data.listing import Skipped
 from cardie_jax.data.mirror import download_folder
 from cardie_jax.data.parallel import refuse_skipped
 from cardie_jax.data.paths import as_path, is_remote
+from cardie_jax.data.srgb import as_dtype
 from cardie_jax.errors import UserError, require, require_choice
 
 Example: TypeAlias = dict[str, UInt16[np.ndarray, "h w 3"]]
@@ -90,10 +91,16 @@ def open_dataset(settings: DatasetSettings) -> ImageSet:
 
 
 def prepared_builder(settings: DatasetSettings) -> tfds.core.DatasetBuilder:
-    """Finds a prepared set by its folder, which may be in object storage, or by its name."""
+    """Finds a prepared set by its folder or name. tfds is never asked to download one."""
     name, folder = settings.dataset, as_path(settings.dataset)
     if is_remote(folder):
+        require(folder.is_dir(), f"dataset={name} is not a folder: give that of dataset_info.json.")
         folder = download_folder(folder)
+    else:
+        require(
+            not is_remote(settings.data_dir) or folder.is_dir(),
+            f"A set in object storage goes by its folder: set dataset={settings.data_dir}/…",
+        )
     try:
         builder = (
             tfds.builder_from_directory(folder)
@@ -129,4 +136,6 @@ def _is_image(feature: tfds.features.FeatureConnector) -> bool:
 
 
 def _as_rgb16(pixels: np.ndarray) -> UInt16[np.ndarray, "h w 3"]:
-    return widen(pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].repeat(3, -1))
+    return as_dtype(
+        pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].repeat(3, -1), np.uint16
+    )

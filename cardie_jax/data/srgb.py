@@ -48,7 +48,7 @@ def _unit(pixels: np.ndarray) -> np.ndarray:
 
 
 def _as(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return values if dtype.kind == "f" else np.rint(values * white(dtype)).astype(dtype)
+    return values if dtype.kind == "f" else np.rint(values.clip(0, 1) * white(dtype)).astype(dtype)
 
 
 def _apply_profile(pixels: np.ndarray, icc: bytes) -> Shaped[np.ndarray, "h w 3"]:

@@ -5,9 +5,10 @@ import socket
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
-from tests.files import cardie
+from tests.files import BRIEF, cardie
 
 
 @pytest.fixture
@@ -84,3 +85,36 @@ def test_a_mistake_that_one_process_meets_stops_both(job, lit_set, tmp_path):
     )
     assert 0 not in statuses
     assert "error: ember9.png: the file is empty" in outputs[0]
+
+
+DIES_IN_STEP_7 = """
+import os, signal
+from cardie_jax.training import loop
+step = loop.train_step
+def dying(state, *args, **kwargs):
+    return os.kill(os.getpid(), signal.SIGKILL) if state.step == 7 else step(state, *args, **kwargs)
+loop.train_step = dying
+"""
+SAVES_AT_ONCE = """
+from cardie_jax.training.checkpoints import Checkpoints
+save = Checkpoints.save
+Checkpoints.save = lambda self, *args: (save(self, *args), self._manager.wait_until_finished())
+"""
+
+
+def test_training_survives_a_lost_process_and_agrees_with_one_process(job, lit_set, tmp_path):
+    settings = BRIEF | {
+        "inputs": lit_set / "inputs",
+        "targets": lit_set / "gamma",
+        "data_dir": tmp_path / "tfds",
+    }
+    statuses, _ = job(
+        "train_hdrnet_small", tmp_path / "two", [SAVES_AT_ONCE, DIES_IN_STEP_7], **settings
+    )
+    assert 0 not in statuses
+    assert (tmp_path / "two/checkpoints/5").is_dir()
+    statuses, outputs = job("train_hdrnet_small", tmp_path / "two", **settings)
+    assert statuses == [0, 0], outputs
+    assert cardie("train_hdrnet_small", tmp_path / "one", **settings) == 0
+    two, one = (pd.read_csv(tmp_path / name / "metrics.csv") for name in ("two", "one"))
+    pd.testing.assert_frame_equal(two, one, rtol=1e-4)

@@ -3,14 +3,21 @@
 import json
 import uuid
 
+import jax
+import numpy as np
 import pytest
 import s3fs
 from moto.server import ThreadedMotoServer
 
 from cardie_jax import UserError, audit
+from cardie_jax.data import builders
+from cardie_jax.data.datasets import open_dataset
+from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.data.mirror import MANIFEST, Mirror
 from cardie_jax.data.paths import as_path
-from tests.files import cardie
+from cardie_jax.training import loop
+from cardie_jax.training.checkpoints import load_model
+from tests.files import BRIEF, cardie
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +103,37 @@ def test_a_manifest_cannot_write_outside_its_folder(storage, bucket):
     )
     with pytest.raises(UserError, match="damaged"):
         Mirror(as_path(bucket))
+
+
+def test_training_resumes_from_a_bucket_on_a_new_machine(
+    storage, bucket, lit_set, tmp_path, new_machine, monkeypatch
+):
+    for side in ("inputs", "gamma"):
+        storage.put(str(lit_set / side), f"{bucket}/{side}", recursive=True)
+
+    def train(root, workdir, data_dir):
+        folders = {"inputs": f"{root}/inputs", "targets": f"{root}/gamma", "data_dir": data_dir}
+        return cardie("train_hdrnet_small", workdir, **BRIEF, **folders)
+
+    def stepping(state, *args, **kwargs):
+        steps.append(int(state.step))
+        if steps == list(range(8)):
+            raise KeyboardInterrupt
+        return train_step(state, *args, **kwargs)
+
+    steps, train_step = [], loop.train_step
+    monkeypatch.setattr(loop, "train_step", stepping)
+    assert train(bucket, f"{bucket}/run", f"{bucket}/tfds") == 130
+    new_machine()
+    with monkeypatch.context() as patch:
+        patch.setattr(builders, "read_pair", lambda *_, **__: pytest.fail("prepared again"))
+        assert train(bucket, f"{bucket}/run", f"{bucket}/tfds") == 0
+    assert steps[8:] == [5, 6, 7, 8, 9]
+    assert not storage.exists(f"{bucket}/run/checkpoints/5")
+    assert train(lit_set, tmp_path / "run", tmp_path / "tfds") == 0
+    resumed, whole = (
+        jax.tree.leaves(load_model(run)) for run in (f"{bucket}/run", tmp_path / "run")
+    )
+    np.testing.assert_equal(jax.device_get(resumed), jax.device_get(whole))
+    (info,) = storage.glob(f"{bucket}/tfds/**/dataset_info.json")
+    assert len(open_dataset(DatasetSettings(dataset=f"s3://{info.rpartition('/')[0]}"))) == 60
