@@ -8,7 +8,9 @@ import sys
 import pandas as pd
 import pytest
 
+from cardie_jax.models import resnet
 from tests.files import BRIEF, cardie
+from tests.tasks.labelled import class_folders, random_weights
 
 
 @pytest.fixture
@@ -118,3 +120,14 @@ def test_training_survives_a_lost_process_and_agrees_with_one_process(job, lit_s
     assert cardie("train_hdrnet_small", tmp_path / "one", **settings) == 0
     two, one = (pd.read_csv(tmp_path / name / "metrics.csv") for name in ("two", "one"))
     pd.testing.assert_frame_equal(two, one, rtol=1e-4)
+
+
+def test_a_sweep_equals_one_process(job, tmp_path):
+    random_weights(tmp_path / "resnet18.safetensors", "resnet18", resnet.RENAMES, 3)
+    settings = {"inputs": class_folders(tmp_path / "in", 3), "weights": tmp_path, "size": 32}
+    settings |= {"conditions": "dark", "enhancers": "", "batch_size": 4}  # 4, 4 and 1 images.
+    statuses, outputs = job("adverse", tmp_path / "two", **settings)
+    assert statuses == [0, 0], outputs
+    assert cardie("adverse", tmp_path / "one", **settings) == 0
+    for name in ("results.csv", "changes.csv"):
+        assert (tmp_path / "two" / name).read_bytes() == (tmp_path / "one" / name).read_bytes()
