@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
+from cardie_jax.analysis.alignment import CLEAR_PEAK
 from cardie_jax.analysis.curve_gain import group_errors
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.analysis.scenes import find_scenes, signatures
-from cardie_jax.imaging.alignment import CLEAR_PEAK
 from cardie_jax.imaging.tone_sums import ToneSums
 
 _UNRELATED = 0.3

@@ -38,7 +38,8 @@ class Mirror:
         self._remote: Any = remote
         name = hashlib.sha256(str(remote).rstrip("/").encode()).hexdigest()[:16]
         self.local = (cache_folder() / purpose / name).resolve()
-        self._remote.fs.invalidate_cache()
+        self._storage: Any = remote.fs  # type: ignore[attr-defined]
+        self._storage.invalidate_cache()
         self._stored = self._read_manifest()
         here = self._versions()
         for outdated in here.keys() - self._stored.keys():
@@ -53,7 +54,7 @@ class Mirror:
         with self._snapshot() as (versions, frozen):
             changed = [name for name in versions if versions[name] != self._stored.get(name)]
             self._each(
-                lambda n: self._remote.fs.put_file(frozen / n, (self._remote / n).path), changed
+                lambda n: self._storage.put_file(frozen / n, (self._remote / n).path), changed
             )
         if versions != self._stored:
             (self._remote / MANIFEST).write_text(
@@ -126,7 +127,7 @@ class Mirror:
 
     def _download(self, name: str) -> None:
         with atomic(self.local / name) as partial:
-            self._remote.fs.get_file((self._remote / name).path, str(partial))
+            self._storage.get_file((self._remote / name).path, str(partial))
             os.utime(partial, ns=(self._stored[name][1],) * 2)
 
     @staticmethod

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from jaxtyping import Shaped
 
+from cardie_jax.analysis.alignment import CLEAR_PEAK, phase_shift
 from cardie_jax.data.decoders import UnreadableImage
-from cardie_jax.imaging.alignment import CLEAR_PEAK, phase_shift
 from cardie_jax.imaging.color import LUMA
 
 _WINDOW = 512

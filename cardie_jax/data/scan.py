@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Shaped, UInt16
 
+from cardie_jax.analysis.alignment import phase_shift
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.data.parallel import batched
 from cardie_jax.data.source import Source
@@ -92,7 +93,8 @@ def scan_shard(
 ) -> Shard:
     """The measures of some of a set's images; empty if there are none."""
     columns: dict[str, list[np.ndarray]] = defaultdict(list)
-    total, drawn = np.zeros(GRID * GRID, np.int64), []
+    total = np.zeros(GRID * GRID, np.int64)
+    drawn: list[np.ndarray] = []
     for batch in batched(samples, BATCH):
         names, taken = zip(*batch, strict=True)
         targets = None if taken[0].target is None else _stack([s.target for s in taken])
@@ -101,6 +103,8 @@ def scan_shard(
         levels = results.pop("levels").reshape(len(batch), -1)
         total += levels.sum(axis=0, dtype=np.uint32)
         drawn = _draw([*drawn, *levels], mean_of)
+        if targets is not None:
+            results["shift"], results["peak"] = phase_shift(*results.pop("views").swapaxes(0, 1))
         results["image"] = np.array(names)
         results["delta_variance"] = np.array([s.delta_variance for s in taken])
         results["out_of_range"] = np.array([s.out_of_range for s in taken])

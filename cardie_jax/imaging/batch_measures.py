@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt16, UInt32
 
-from cardie_jax.imaging.alignment import phase_shift
 from cardie_jax.imaging.descriptors import describe, luminance_levels
 from cardie_jax.imaging.features import sample_features
 from cardie_jax.imaging.hue import HueRule
@@ -41,7 +40,7 @@ def measure_batch(
     if targets is None:
         return results
     target_levels, results["target_thumbnails"] = _luminance(targets)
-    fit, (results["shift"], results["peak"]) = _compare_levels(levels, target_levels, fit_side)
+    fit, results["views"] = _compare_levels(levels, target_levels, fit_side)
     sums, results["input_psnr"] = _compare_colors(grids, targets)
     return results | fit._asdict() | sums._asdict()
 
@@ -53,10 +52,13 @@ def _luminance(grids: Array) -> tuple[UInt16[Array, "batch 128 128"], UInt16[Arr
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _compare_levels(before: Array, after: Array, side: int) -> tuple[Fit, tuple[Array, Array]]:
+def _compare_levels(
+    before: Array, after: Array, side: int
+) -> tuple[Fit, Float[Array, "batch 2 64 64"]]:
+    """The fit, and views of both sides in which to look for a shift."""
     lights = (pick_grid(levels[..., None], side).reshape(-1, side**2) for levels in (before, after))
-    return fit_naka_rushton(*lights), phase_shift(
-        *(jnp.sqrt(_shrink(x, 2)) for x in (before, after))
+    return fit_naka_rushton(*lights), jnp.sqrt(
+        jnp.stack([_shrink(before, 2), _shrink(after, 2)], axis=1)
     )
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import jax
 from flax import nnx
 
-from cardie_jax.errors import require_choice
+from cardie_jax.errors import require, require_choice
 from cardie_jax.models.hdrnet import HDRNet, PointwiseGuide
 from cardie_jax.models.nafnet import NAFNet
 
@@ -28,7 +28,9 @@ PRECISIONS = "auto", "float32", "bfloat16"
 
 def check_restorer(name: str, precision: str) -> None:
     """Refuses an unknown network or precision."""
-    require_choice("network", name, RESTORERS)
+    require(
+        name in RESTORERS, f"network={name!r} is no HDRNet or NAFNet: use {', '.join(RESTORERS)}."
+    )
     require_choice("precision", precision, PRECISIONS)
 
 

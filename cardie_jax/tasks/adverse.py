@@ -12,14 +12,14 @@ from cardie_jax.analysis.sweep import ROUTER, Sweep
 from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import path_field
 from cardie_jax.data.writing import write_table
-from cardie_jax.errors import UserError, require
+from cardie_jax.errors import require
 from cardie_jax.report.adverse import adverse_page
 from cardie_jax.report.page import write_page
-from cardie_jax.tasks.presets import load_config
-from cardie_jax.tasks.settings import items, override
+from cardie_jax.tasks.presets import configure
+from cardie_jax.tasks.settings import items
 from cardie_jax.tasks.sweep_settings import SweepSettings
 from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
+from cardie_jax.tasks.workdir import Workdir, optional_workdir
 
 if TYPE_CHECKING:
     from cardie_jax.tasks.grid import Functions, Grid
@@ -127,9 +127,6 @@ def adverse(
         overwrite: Whether to replace another config's results there.
         **settings: Any setting of the command, such as `labels`, `dataset` or `size`.
     """
-    config = load_config(preset)
-    if not isinstance(config, AdverseConfig):
-        raise UserError(f"{preset} is not a sweep: use adverse or adverse_paper.")
     own = {}
     for setting, choice in {
         "models": models,
@@ -137,9 +134,9 @@ def adverse(
         "enhancers": enhancers,
     }.items():
         settings[setting], own[setting] = _names_and_functions(setting, choice)
-    override(config, {"inputs": inputs, **settings})
-    folder = None if workdir is None else Workdir(workdir, config, overwrite=overwrite)
-    return config.study(folder, own)[0]
+    config = configure(preset, AdverseConfig, {"inputs": inputs, **settings})
+    with optional_workdir(workdir, config, overwrite) as folder:
+        return config.study(folder, own)[0]
 
 
 def _names_and_functions(setting: str, choice: Choice) -> tuple[Any, dict[str, Callable]]:

@@ -1,8 +1,6 @@
 """The audit: describes, clusters, tests relevance, checks health, and writes the resampling."""
 
-import contextlib
 import dataclasses
-import functools
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,31 +8,31 @@ import pandas as pd
 
 from cardie_jax.analysis.health import check_health
 from cardie_jax.analysis.measurements import Measurements
-from cardie_jax.analysis.operator_clusters import log_gains, refitted_labels
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.profiling import fit_profile, summarise
 from cardie_jax.analysis.relevance import Grouping, assess_relevance
 from cardie_jax.analysis.result import AuditResult, image_table
 from cardie_jax.data.descriptor_tables import read_fits
-from cardie_jax.data.groupings import attribute_groupings, read_groupings, split_spec
+from cardie_jax.data.groupings import read_groupings, split_spec
 from cardie_jax.data.hosts import continue_on_lead
 from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import PairSettings, Source, path_field
 from cardie_jax.data.tables import read_table
 from cardie_jax.data.writing import write_json, write_table
-from cardie_jax.errors import UserError, require
+from cardie_jax.errors import require
 from cardie_jax.imaging.batch_measures import FIT_SIDE
 from cardie_jax.imaging.sampling import GRID
 from cardie_jax.report.audit import audit_page
 from cardie_jax.report.page import write_page
 from cardie_jax.report.wording import count
+from cardie_jax.tasks.audit_groupings import add_groupings, places_groupings
 from cardie_jax.tasks.audit_table import audit_table
 from cardie_jax.tasks.labelling import Samples
-from cardie_jax.tasks.presets import load_config
-from cardie_jax.tasks.semantics import PLACES, scene_attributes
-from cardie_jax.tasks.settings import items, override
+from cardie_jax.tasks.presets import configure
+from cardie_jax.tasks.semantics import PLACES
+from cardie_jax.tasks.settings import items
 from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
+from cardie_jax.tasks.workdir import Workdir, optional_workdir
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -81,7 +79,7 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         folders = [Samples(Source(settings)) for settings in (self, compared) if settings.inputs]
         hue = (saved.settings if saved else self).hue
         scans = [
-            samples.scan(hue, self.mean_of, self.fit_side, workdir and workdir.cache(name))
+            samples.scan(hue, self.mean_of, self.fit_side, workdir.cache(name) if workdir else None)
             for name, samples in zip(("inputs", "compared"), folders, strict=False)
         ]
         continue_on_lead()
@@ -98,7 +96,10 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
                 result.notes.append(
                     f"{Path(self.fits).name} has no usable fit for {count(lacking, 'image')}."
                 )
-        self._add_groupings(result)
+        names = result.images["image"]
+        add_groupings(
+            result, [g for spec in items(self.groups) for g in self._groupings(spec, names)]
+        )
         if self.targets or self.fits:
             sums = result.measurements.tone_sums if result.measurements else None
             result.relevance = {
@@ -155,44 +156,10 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
             )
         return result
 
-    def _add_groupings(self, result: AuditResult) -> None:
-        images = result.images
-        result.groupings = self._own_groupings(result)
-        if "luminosity" in images:
-            result.groupings.append(Grouping("luminosity", images["luminosity"]))
-        for spec in items(self.groups):
-            for grouping in self._groupings(spec, images["image"]):
-                name = grouping.name
-                while any(name == earlier.name for earlier in result.groupings):
-                    name += "′"
-                result.groupings.append(dataclasses.replace(grouping, name=name))
-                if unknown := int(grouping.labels.isna().sum()):
-                    result.notes.append(f"{name} has no group for {unknown} of the images.")
-
     def _groupings(self, spec: str, names: pd.Series) -> list[Grouping]:
-        if spec != PLACES:
-            return read_groupings(spec, names, self.search)
-        source = Source(self)
-        photos = source.map(lambda name: source.read(name).pixels, "Recognising", list(names))
-        lists = scene_attributes((photo for _, photo in photos), self.semantic_weights)
-        return attribute_groupings(PLACES, lists, self.search)
-
-    def _own_groupings(self, result: AuditResult) -> list[Grouping]:
-        """The audit's clusters and, if those are operator-aware, CARDIE's beside them."""
-        labels, measured = result.images["cluster"], result.measurements
-        if not (result.profile and result.profile.leaves):
-            return [
-                Grouping(
-                    "CARDIE", labels, result.clustering.best.quality if result.clustering else None
-                )
-            ]
-        if result.reused or not (measured and measured.tone_sums):
-            return [Grouping("operator-aware", labels)]
-        gains = log_gains(measured.tone_sums)
-        refit = functools.partial(refitted_labels, measured.features, gains, self.max_clusters)
-        plain, _ = fit_profile(measured, dataclasses.replace(self, clusters="cardie"))
-        beside = pd.Series(plain.label_measured(measured))
-        return [Grouping("operator-aware", labels, refit=refit), Grouping("CARDIE", beside)]
+        if spec == PLACES:
+            return places_groupings(Source(self), names, self.semantic_weights, self.search)
+        return read_groupings(spec, names, self.search)
 
 
 def audit(
@@ -212,12 +179,8 @@ def audit(
         overwrite: Whether to replace another config's results there.
         **settings: Any setting of the command, such as `targets`, `profile` or `n_overs`.
     """
-    config = load_config(preset)
-    if not isinstance(config, AuditConfig):
-        raise UserError(f"{preset} is not an audit: use audit, audit_paper or audit_released.")
-    override(config, {"inputs": inputs, **settings})
-    folder = None if workdir is None else Workdir(workdir, config, overwrite=overwrite)
-    with folder or contextlib.nullcontext():
+    config = configure(preset, AuditConfig, {"inputs": inputs, **settings})
+    with optional_workdir(workdir, config, overwrite) as folder:
         result, samples = config.analyse(folder)
         if folder:
             write_audit(result, samples, folder)

@@ -62,15 +62,14 @@ class EnhanceConfig(Task, ReadSettings):
         outcomes = [outcome for _, outcome in source.map(enhance, "Enhancing")]
         renamed, clipped = map(sum, zip(*outcomes, strict=True))
         write_table(workdir / "skipped.csv", skipped := source.skipped_table())
-        return [
-            *skipped_findings(skipped),
-            *[f"Values outside [0, 1] were clipped in {count(clipped, 'float image')}."]
-            * bool(clipped),
-            *[f"{count(renamed, 'image')} in formats that are only read became PNG."]
-            * bool(renamed),
-            *_record_choices(choices, workdir),
-            f"Wrote {count(len(outcomes), 'image')} to {folder}",
-        ]
+        findings = skipped_findings(skipped) + _record_choices(choices, workdir)
+        if clipped:
+            findings.append(
+                f"Values outside [0, 1] were clipped in {count(clipped, 'float image')}."
+            )
+        if renamed:
+            findings.append(f"{count(renamed, 'image')} in formats that are only read became PNG.")
+        return [*findings, f"Wrote {count(len(outcomes), 'image')} to {folder}"]
 
     def _operator(self, choices: dict[str, str]) -> Operator:
         name = self.operator
@@ -94,7 +93,7 @@ class EnhanceConfig(Task, ReadSettings):
 
     def _rarest(self) -> set[str]:
         """The images of the two least represented clusters."""
-        saved = Profile.load(self.profile) if self.profile else None
+        saved = Profile.load(as_path(self.profile)) if self.profile else None
         measured, profile, _ = label_source(Samples(Source(self)), ProfileSettings(), saved)
         names = measured.table["image"]
         return set(names[np.isin(profile.label_measured(measured), profile.rarest)])

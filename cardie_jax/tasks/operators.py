@@ -1,16 +1,14 @@
 """The operators that `enhance` applies, each as a function of one named image of any size."""
 
-import functools
-import inspect
 import threading
 from collections.abc import Callable, Collection
 
-import jax
 import numpy as np
 from jaxtyping import Shaped
 
 from cardie_jax.analysis.router import Router
 from cardie_jax.analysis.sweep import NONE
+from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.enhancers import ENHANCERS
 from cardie_jax.imaging.features import sample_features
 from cardie_jax.imaging.noise import add_noise, noise_key
@@ -27,14 +25,11 @@ _ROW = 1024
 
 
 def from_function(function: Callable) -> Operator:
-    """Compiles an array function; one that takes a `mask` shares its code among image sizes."""
-    compiled = jax.jit(function)
-    if "mask" not in inspect.signature(function).parameters:
-        return lambda _, image: np.asarray(compiled(image))
+    """A function that takes a `mask` and may see the pixels in any arrangement."""
 
     def apply(_: str, image: Image) -> Image:
         mask = _in_rows(np.ones(image.shape[:2], bool))
-        return _from_rows(compiled(_in_rows(image), mask=mask), image)
+        return _from_rows(function(_in_rows(image), mask=mask), image)
 
     return apply
 
@@ -63,12 +58,11 @@ def router_operator(router: Router, choices: dict[str, str]) -> Operator:
 
 def noise_operator(seed: int, harder: Collection[str] = ()) -> Operator:
     """Eq. 9, with the harder setting for the images named in `harder`."""
-    compiled = jax.jit(add_noise)
 
     def apply(name: str, image: Image) -> Image:
         # A pixel's random number depends on its place in the sequence, not on what follows it.
-        noisy = functools.partial(compiled, noise_key(seed, name), harder=name in harder)
-        return _from_rows(noisy(_in_rows(image)), image)
+        noisy = add_noise(noise_key(seed, name), _in_rows(image), harder=name in harder)
+        return _from_rows(noisy, image)
 
     return apply
 
@@ -93,5 +87,5 @@ def _in_rows(image: np.ndarray) -> np.ndarray:
     return pad_to(pixels, bucket(len(pixels), 16 * _ROW)).reshape(-1, _ROW, *image.shape[2:])
 
 
-def _from_rows(rows: jax.Array, like: Image) -> Image:
+def _from_rows(rows: AnyArray, like: Image) -> Image:
     return np.asarray(rows).ravel()[: like.size].reshape(like.shape)

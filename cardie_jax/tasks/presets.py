@@ -3,9 +3,13 @@
 import ast
 import runpy
 from pathlib import Path
+from typing import Any, TypeVar
 
-from cardie_jax.errors import require
+from cardie_jax.errors import UserError, require
+from cardie_jax.tasks.settings import override
 from cardie_jax.tasks.task import Task
+
+T = TypeVar("T", bound=Task)
 
 _PACKAGE = Path(__file__).parents[1]
 # An installed package holds the presets; in a checkout they lie beside it.
@@ -35,4 +39,14 @@ def load_config(name: str) -> Task:
     require(
         isinstance(config, Task), f"{name} needs a get_config() that returns a command's config."
     )
+    return config
+
+
+def configure(preset: str, kind: type[T], settings: dict[str, Any]) -> T:
+    """A preset of the command `kind`, with a Python caller's `settings`."""
+    config = load_config(preset)
+    if not isinstance(config, kind):
+        fitting = [name for name in presets() if type(load_config(name)) is kind]
+        raise UserError(f"{preset} is another command's preset: use one of {', '.join(fitting)}.")
+    override(config, settings)
     return config

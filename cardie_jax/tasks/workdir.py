@@ -116,6 +116,13 @@ class Workdir:
             )
 
 
+def optional_workdir(
+    root: str | Path | None, task: Task, overwrite: bool
+) -> contextlib.AbstractContextManager[Workdir | None]:
+    """The workdir of a call from Python, which writes nothing unless it is given a `root`."""
+    return contextlib.nullcontext() if root is None else Workdir(root, task, overwrite=overwrite)
+
+
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)

@@ -140,7 +140,11 @@ def _name(path: jax.tree_util.KeyPath) -> str:
 
 
 def _rewrap(saved: np.ndarray, like: Any) -> Any:
-    return jax.random.wrap_key_data(saved, dtype=like.dtype) if _is_key(like) else saved
+    return (
+        jax.random.wrap_key_data(jax.device_put(saved), dtype=like.dtype)
+        if _is_key(like)
+        else saved
+    )
 
 
 def _is_key(leaf: Any) -> bool:

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -22,8 +21,6 @@ from cardie_jax.models.photos import restore
 from cardie_jax.models.restorers import Restorer
 from cardie_jax.training.loop import Problem
 from cardie_jax.training.step import Batch
-
-_add_noise = jax.jit(add_noise)
 
 
 def psnr_loss(model: Restorer, batch: Batch) -> Float[Array, " batch"]:
@@ -58,7 +55,7 @@ class Restoration:
         height, width, _ = example["target"].shape
         padded = pad_to(example["target"], bucket(height), bucket(width))
         key = noise_key(self.seed, self.images.table.image[index])
-        noisy = np.asarray(_add_noise(key, padded, harder=self.harder[index]))
+        noisy = np.asarray(add_noise(key, padded, harder=self.harder[index]))
         return noisy[:height, :width], example["target"]
 
     def score(self, model: Restorer | None, indices: Sequence[int]) -> pd.DataFrame:
