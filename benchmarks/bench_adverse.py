@@ -52,9 +52,9 @@ def sweep() -> Iterator[Row]:
     }
     labels, run = list(np.arange(count) % 1000), _our_sweep(files, size)
     ranks = {}
-    ours = time_call(lambda: ranks.update(ours=run()), 1)
+    ours = time_call(lambda: ranks.update(ours=run()), 2)
     theirs = time_call(
-        lambda: ranks.update(peer=plain_adverse.sweep(weights, files, labels, size)), 1
+        lambda: ranks.update(peer=plain_adverse.sweep(weights, files, labels, size)), 2
     )
     assert np.median(abs(ranks["ours"] - ranks["peer"])) <= 3  # Of 1,000 classes.
     yield Row(f"Sweep, 15 cells × {count} images", "PyTorch with OpenCV", ours, theirs, must, goal)

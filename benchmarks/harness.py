@@ -12,6 +12,14 @@ from typing import NamedTuple
 
 import jax
 
+# A child inherits its parent's peak memory, so a small process in between takes the measures.
+_WATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 class Timing(NamedTuple):
     """Seconds for one call."""
@@ -65,21 +73,18 @@ def time_process(*args: str | Path, repeats: int = 0, scratch: Path | None = Non
     The folder `scratch` is deleted before each run.
     """
     seconds, peak = [], 0.0
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryDirectory() as cache:
         for _ in range(repeats + 1):
             if scratch:
                 shutil.rmtree(scratch, ignore_errors=True)
+            command = [sys.executable, "-c", _WATCH, sys.executable, *map(str, args)]
             environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
-            start = time.perf_counter()
-            process = subprocess.Popen(
-                [sys.executable, *args], env=environment, stdout=log, stderr=log
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds.append(time.perf_counter() - start)
-            if status:
-                log.seek(0)
-                raise RuntimeError(log.read().decode()[-2000:])
-            peak = max(peak, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+            if done.returncode:
+                raise RuntimeError(done.stderr[-2000:])
+            took, resident = map(float, done.stdout.split())
+            seconds.append(took)
+            peak = max(peak, resident / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
     best = min(seconds[1:] or seconds)
     return Timing(best, seconds[0] - best, peak)
 

@@ -1,5 +1,7 @@
 """Writes test files with libraries other than the product's."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import tifffile
@@ -7,6 +9,7 @@ from PIL import Image
 
 from cardie_jax.main import main
 
+ROUTER_V1 = Path(__file__).with_name("analysis") / "router_v1.json"
 BRIEF = {"network": "hdrnet_tiny", "crop": 16, "steps": 10, "evaluations": 2}
 """Settings for a training run that only has to happen."""
 

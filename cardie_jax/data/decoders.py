@@ -92,7 +92,8 @@ def _without_alpha(pixels: np.ndarray, cmyk: bool = False) -> Shaped[np.ndarray,
 
 
 def _vips(data: bytes, fail_on: str = "error") -> Stored:
-    image = pyvips.Image.new_from_buffer(data, "", access="sequential", fail_on=fail_on)
+    source = pyvips.Source.new_from_memory(data)  # Unlike new_from_buffer, this makes no copy.
+    image = pyvips.Image.new_from_source(source, "", access="sequential", fail_on=fail_on)
     _check_size(image.width, image.height)
     icc = image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else None
     orientation = image.get("orientation") if image.get_typeof("orientation") else 1

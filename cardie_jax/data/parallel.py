@@ -26,7 +26,7 @@ def thread_map(
     Threads, because forking after JAX has started can hang, and decoders release the GIL.
     `threads=0` means one per core, up to 16.
     """
-    threads = threads or min(_cores(), 16)
+    threads = threads or min(cores(), 16)
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[R]] = deque()
     try:
@@ -116,5 +116,6 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def _cores() -> int:
+def cores() -> int:
+    """How many this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -15,7 +15,7 @@ from cardie_jax.imaging.color import Images, check_images, to_float
 from cardie_jax.models.winograd import use_winograd
 from cardie_jax.models.zoo import Preprocessing
 
-_CPU_PIXELS = 4 * 224 * 224
+_CPU_PIXELS = 2 * 224 * 224
 """A CPU takes this many at a time: more spill out of its cache, and fewer reread the weights."""
 
 

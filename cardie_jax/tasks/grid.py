@@ -1,6 +1,7 @@
 """Model × condition × enhancer on one batch of photos. Importing this loads the networks."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from cardie_jax.analysis.sweep import MEAN, NONE, ORIGINAL, Cell, Record
 from cardie_jax.data.builders import digest
 from cardie_jax.data.framing import Framed, frame
 from cardie_jax.data.labelled import Labelled
+from cardie_jax.data.parallel import cores, thread_map
 from cardie_jax.data.paths import as_path
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Mask
@@ -70,15 +72,32 @@ class Grid:
         self, photos: Sequence[np.ndarray], truths: Sequence[Any], cells: Collection[Cell]
     ) -> Iterator[tuple[Cell, Record]]:
         """The record of each of `cells` for one batch."""
+
+        def score_version(framed: Framed, sharing: list[Cell], pixels: Array) -> dict[Cell, Record]:
+            shared = _pixel_statistics(pixels, framed.mask)
+            if sharing[0].enhancer == NONE:
+                shared["features"] = _features(_truncate(pixels), mask=framed.mask)
+            models = {cell: self.models[cell.model] for cell in sharing}
+            return {
+                cell: jax.device_get(model.score(pixels, truths, framed.windows) | shared)
+                for cell, model in models.items()
+            }
+
         for framing, alike in _grouped(cells, lambda cell: self.models[cell.model].framing).items():
             framed = frame(photos, framing)
-            for sharing, pixels in self.versions(framed, alike):
-                shared = _pixel_statistics(pixels, framed.mask)
-                if sharing[0].enhancer == NONE:
-                    shared["features"] = _features(_truncate(pixels), mask=framed.mask)
-                for cell in sharing:
-                    scores = self.models[cell.model].score(pixels, truths, framed.windows)
-                    yield cell, jax.device_get(scores | shared)
+            jobs = ((framed, *version) for version in self.versions(framed, alike))
+            for records in self._map(lambda job: score_version(*job), jobs):
+                yield from records.items()
+
+    @property
+    def _map(self) -> Callable:
+        """XLA spreads one network poorly over a CPU's cores, so a few versions run at once.
+
+        A user's own model, which has no fingerprint, need not be safe in threads.
+        """
+        if jax.default_backend() == "cpu" and all(m.fingerprint for m in self.models.values()):
+            return functools.partial(thread_map, threads=min(cores() + 1, 4), ahead=1)
+        return map
 
 
 def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Any]) -> dict[Any, list[Cell]]:
@@ -90,11 +109,9 @@ def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Any]) -> dict[Any, lis
 
 @jax.jit
 def _pixel_statistics(pixels: Float[Array, "batch h w 3"], mask: Mask | None) -> dict[str, Array]:
-    where = None if mask is None else mask[..., None]
-    return {
-        "pixel_mean": pixels.mean((1, 2, 3), where=where),
-        "pixel_std": pixels.std((1, 2, 3), where=where),
-    }
+    values = pixels.reshape(len(pixels), -1)
+    where = None if mask is None else mask.repeat(3, axis=-1).reshape(values.shape)
+    return {"pixel_mean": values.mean(1, where=where), "pixel_std": values.std(1, where=where)}
 
 
 def build_grid(

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,8 +11,7 @@ from cardie_jax.errors import UserError
 from cardie_jax.imaging.conditions import dark, fog
 from cardie_jax.imaging.enhancers import equalize, retinex
 from cardie_jax.imaging.features import FEATURES, features
-
-STORED = Path(__file__).with_name("router_v1.json")
+from tests.files import ROUTER_V1
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +21,8 @@ def lights(photo):
 
 
 def test_a_version_1_file_still_routes_under_jit(lights):
-    router = Router.load(STORED)
-    assert router.to_json() == json.loads(STORED.read_text())
+    router = Router.load(ROUTER_V1)
+    assert router.to_json() == json.loads(ROUTER_V1.read_text())
     assert [router.options[i] for i in jax.jit(router.choose)(lights)] == router.enhancers
     expected = [equalize(lights[0]), retinex(lights[1]), lights[2]]
     np.testing.assert_array_equal(jax.jit(router)(lights[None])[0], expected)
@@ -47,7 +45,7 @@ def test_padding_does_not_sway_the_features(lights):
     ],
 )
 def test_a_file_that_cannot_be_followed_is_refused(tmp_path, before, after, message):
-    (tmp_path / "router.json").write_text(STORED.read_text().replace(before, after))
+    (tmp_path / "router.json").write_text(ROUTER_V1.read_text().replace(before, after))
     with pytest.raises(UserError, match=message):
         Router.load(tmp_path)
 

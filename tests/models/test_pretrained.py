@@ -1,6 +1,5 @@
 """The zoo, without downloads. `tests/parity` compares outputs with the makers' own code."""
 
-import functools
 import json
 import subprocess
 import sys
@@ -20,8 +19,9 @@ from cardie_jax.models import googlenet, resnet, vit
 from cardie_jax.models.inference import normalize, predictor
 from cardie_jax.models.nms import non_max_suppression
 from cardie_jax.models.porting import load_tensors, tensor_name
-from cardie_jax.models.pretrained import build_model, load_model, replace_head
+from cardie_jax.models.pretrained import load_model, replace_head
 from cardie_jax.models.zoo import IMAGENET, LETTERBOX_GREY, ZOO
+from tests.models.weights import abstract, torch_tensors
 
 DFL = 16  # Ultralytics counts the fixed weights of the anchor-free head's expectation.
 PUBLISHED_PARAMETERS = {
@@ -38,24 +38,6 @@ PUBLISHED_PARAMETERS = {
     "yolov8n": 3_157_200 - DFL,
     "yolov8m": 25_902_640 - DFL,
 }
-
-
-@functools.cache
-def abstract(name, num_classes=None):
-    return nnx.eval_shape(lambda: build_model(name, num_classes, rngs=nnx.Rngs(0)))
-
-
-def torch_tensors(model, renames=()):
-    """Random tensors for `model`, in PyTorch's layouts."""
-    rng, tensors = np.random.default_rng(0), {}
-    for path, variable in nnx.to_flat_state(nnx.state(model)):
-        values = rng.standard_normal(variable.shape, np.float32) * 0.1 + (
-            path[-1] in ("var", "scale")
-        )
-        if path[-1] == "kernel":
-            values = np.moveaxis(values, (-1, -2), (0, 1)) * 10 / np.sqrt(values[..., 0].size)
-        tensors[tensor_name(path, renames)] = np.ascontiguousarray(values, np.float32)
-    return tensors
 
 
 @pytest.fixture(scope="module")

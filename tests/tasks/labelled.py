@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from tests.files import save, scene
-from tests.models.test_pretrained import abstract, torch_tensors
+from tests.models.weights import abstract, torch_tensors
 
 COLORS = {"blue": (0.3, 0.3, 1), "green": (0.3, 1, 0.3), "red": (1, 0.3, 0.3)}
 

@@ -9,8 +9,7 @@ from cardie_jax.errors import UserError
 from cardie_jax.models import resnet
 from cardie_jax.tasks.adverse import adverse
 from cardie_jax.tasks.grid import Grid
-from tests.analysis.test_router import STORED
-from tests.files import cardie, flat, save
+from tests.files import ROUTER_V1, cardie, flat, save
 from tests.tasks.labelled import (
     box_model,
     class_folders,
@@ -29,7 +28,7 @@ def folders(tmp_path_factory):
 
 
 def test_a_users_model_loses_in_the_dark_and_wins_it_back(folders, tmp_path):
-    result = adverse(folders, **TINT, conditions="dark", router=STORED, workdir=tmp_path)
+    result = adverse(folders, **TINT, conditions="dark", router=ROUTER_V1, workdir=tmp_path)
     top1 = pd.read_csv(tmp_path / "results.csv").set_index(CELL)["top1"]
     assert top1["original", "none"] == top1["dark", "equalize"] == top1["dark", "router"] == 100
     assert top1["dark", "none"] == pytest.approx(100 / 3)

@@ -11,8 +11,7 @@ from cardie_jax import add_noise, noise_key, psnr, read_image, reinhard, reinhar
 from cardie_jax.imaging.conditions import fog
 from cardie_jax.imaging.enhancers import clahe, equalize, retinex
 from cardie_jax.tasks.operators import from_function
-from tests.analysis.test_router import STORED
-from tests.files import cardie, flat, save
+from tests.files import ROUTER_V1, cardie, flat, save
 
 
 @pytest.mark.parametrize("operator", [reinhard, reinhard_devlin])
@@ -105,7 +104,7 @@ def test_padding_leaves_no_trace_in_a_condition_or_enhancer(tmp_path, photo, ope
 def test_a_router_enhances_only_what_needs_it(tmp_path, photo):
     save(tmp_path / "in/day.png", photo)
     save(tmp_path / "in/night.png", photo // 8)
-    assert cardie("enhance", tmp_path / "out", inputs=tmp_path / "in", operator=STORED) == 0
+    assert cardie("enhance", tmp_path / "out", inputs=tmp_path / "in", operator=ROUTER_V1) == 0
     choices = (tmp_path / "out/choices.csv").read_text().split()
     assert choices == ["image,enhancer", "day.png,none", "night.png,equalize"]
     for name, expected in {"day": photo, "night": equalize(photo // 8)}.items():

@@ -8,7 +8,7 @@ from cardie_jax.models.pretrained import load_model
 from cardie_jax.models.zoo import ZOO
 from cardie_jax.tasks.semantics import describe_content
 from tests.files import flat, save
-from tests.models.test_pretrained import abstract, torch_tensors
+from tests.models.weights import abstract, torch_tensors
 
 
 def test_places365_groups_images_by_their_leading_attributes(tmp_path):

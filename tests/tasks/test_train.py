@@ -77,7 +77,7 @@ def test_running_again_changes_nothing_and_changed_pixels_are_refused(root, caps
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"network": "unet"}, "network='unet' is unknown"),
+        ({"network": "unet"}, "network='unet' is no HDRNet or NAFNet"),
         ({"resample": "cardy"}, "'cardy' is unknown: use cardie"),
         ({"split": "missing.csv"}, "split 'missing.csv' is unknown"),
         ({"fold": 4}, "fold must be from 0 to 3"),
