@@ -1,5 +1,6 @@
 """The command line: `cardie --config=audit --config.inputs=photos/ --workdir=out`."""
 
+import gc
 import logging
 import os
 import re
@@ -47,6 +48,7 @@ def run() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("VIPS_CONCURRENCY", "1")  # Images are read in parallel instead.
     logging.getLogger("pyvips").setLevel(logging.ERROR)
+    gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     sys.stdout.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     try:
         status = main(sys.argv[1:])
@@ -55,6 +57,7 @@ def run() -> None:
         status = 1
     if status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         os._exit(status)  # A normal exit would wait for the other processes, and they for this one.
+    gc.freeze()  # Spares the exit a search for garbage in all that was imported.
     sys.exit(status)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -61,10 +62,12 @@ def _example_fits(images: pd.DataFrame, samples: dict[str, Sample]) -> list[Bloc
         for axes, row in zip(panels, examples.itertuples(), strict=True):
             sample = samples[row.image]
             assert sample.target is not None
-            x, y = (np.ravel(luminance(side))[::53] for side in (sample.grid, sample.target))
+            x, y = (
+                np.ravel(jax.jit(luminance)(side))[::53] for side in (sample.grid, sample.target)
+            )
             light = np.linspace(0, x.max(), 100)
             axes.plot(x, y, ".", color=GREY, markersize=3)
-            axes.plot(light, naka_rushton(light, row.gamma, row.mu), color=BLUE)
+            axes.plot(light, jax.jit(naka_rushton)(light, row.gamma, row.mu), color=BLUE)
             title = f"{row.cluster}: γ = {row.gamma:.2f}, μ = {row.mu:.2g}"
             axes.set(title=title, xlabel="input luminance", ylim=(0, 1))
             axes.locator_params(nbins=5)

@@ -95,7 +95,8 @@ def test_local_variance_matches_a_plain_loop(photo, size):
 
 
 def test_mixed_sizes_do_not_compile_again(rng, caplog):
-    variance.local_variance_any_size(np.zeros((16, 16, 3), np.uint8))
+    for upright_or_not in (32, 16), (16, 32):
+        variance.local_variance_any_size(np.zeros((*upright_or_not, 3), np.uint8))
     with jax.log_compiles():
         for height, width in rng.integers(16, 700, (8, 2)):
             variance.local_variance_any_size(np.zeros((height, width, 3), np.uint8))
