@@ -14,6 +14,13 @@ _TREES = 8
 
 def signatures(thumbnails: Shaped[np.ndarray, "n 16 16"]) -> Float[np.ndarray, "n 480"]:
     """Unit vectors of the thumbnails' edges, which a change of exposure or tone hardly moves."""
+    vectors = np.empty((len(thumbnails), 2 * 16 * 15), np.float32)
+    for start in range(0, len(vectors), _LEAF):  # In blocks, to keep the temporaries small.
+        vectors[start : start + _LEAF] = _signatures(thumbnails[start : start + _LEAF])
+    return vectors
+
+
+def _signatures(thumbnails: Shaped[np.ndarray, "n 16 16"]) -> Float[np.ndarray, "n 480"]:
     values = np.sqrt(thumbnails.astype(np.float32))
     edges = np.hstack([np.diff(values, axis=axis).reshape(len(values), -1) for axis in (1, 2)])
     # Compressing keeps one strong edge, such as a horizon, from making two photos alike.
@@ -62,11 +69,13 @@ def neighbourhoods(
         pending = [np.arange(len(vectors))]
         while pending:
             rows = pending.pop()
-            block = vectors[rows]
             if len(rows) <= _LEAF:
+                block = vectors[rows]
                 yield rows, block @ block.T
             else:
-                order = np.argsort(block @ rng.standard_normal(block.shape[1], np.float32))
+                direction = rng.standard_normal(vectors.shape[1], np.float32)
+                blocks = np.array_split(rows, len(rows) // _LEAF)
+                order = np.argsort(np.concatenate([vectors[part] @ direction for part in blocks]))
                 pending += np.array_split(rows[order], 2)
 
 
