@@ -17,10 +17,15 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 # The references need PyTorch, which the product does not: they get an environment of their own.
-parity:
-	$(MAKE) VENV=.venv-parity .venv-parity/.parity
-	.venv-parity/bin/pip install -q --no-deps yolov5==7.0.14
+parity: .venv-parity/.ready
 	.venv-parity/bin/pytest -q tests/parity
+
+# Their own pins conflict with ours. Of yolov5, only the model's code is used.
+.venv-parity/.ready: setup.py
+	$(PYTHON) -m venv .venv-parity
+	.venv-parity/bin/pip install -q -e '.[parity]'
+	.venv-parity/bin/pip install -q --no-deps yolov5==7.0.14
+	touch $@
 
 benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks $(ROWS)
@@ -35,7 +40,7 @@ $(VENV)/.installed: setup.py constraints.txt
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.parity $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.installed
+$(VENV)/.test $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
 	touch $@
 
