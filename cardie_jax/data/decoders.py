@@ -34,6 +34,7 @@ UNREAD_SUFFIXES = _suffixes(
 )
 IMAGE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
 
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xff]")
 _CONVERT = "convert it to TIFF or PNG"
 
 
@@ -117,10 +118,21 @@ def _jpeg(data: bytes) -> Stored:
     except ValueError as error:
         if re.search("premature|bad Huffman|instead of RST", str(error), re.IGNORECASE):
             raise UnreadableImage(f"the JPEG file is cut short or damaged ({error})") from error
-        return _vips(data)  # Stray bytes and unusual chroma layouts do the picture no harm.
+        if len(tidied := _without_stray_bytes(data)) < len(data):
+            return _jpeg(tidied)  # Only the first complaint is heard, and it may hide a worse one.
+        return _vips(data)  # Trailing bytes and unusual chroma layouts do the picture no harm.
     if header.mode == "CMYK":
         return _vips(data)
     return Stored(pixels, header.info.get("icc_profile"), _orientation(header.info.get("exif")))
+
+
+def _without_stray_bytes(data: bytes) -> bytes:
+    """A JPEG with nothing between the segments of its header."""
+    segments, at = [data[:2]], 2
+    while (marker := _JPEG_MARKER.search(data, at)) and marker[0] != b"\xff\xda":
+        at = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
+        segments.append(data[marker.start() : at])
+    return b"".join([*segments, data[marker.start() if marker else at :]])
 
 
 def _orientation(exif: bytes | None) -> int:

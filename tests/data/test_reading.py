@@ -215,6 +215,14 @@ def test_stray_bytes_and_damaged_exif_do_a_jpeg_no_harm(tmp_path, photo):
         np.testing.assert_array_equal(read_image(tmp_path / name), read_image(tmp_path / "a.jpg"))
 
 
+def test_stray_bytes_do_not_hide_that_a_jpeg_is_cut_short(tmp_path, photo):
+    whole = save(tmp_path / "a.jpg", photo).read_bytes()
+    scan = whole.index(b"\xff\xda")
+    (tmp_path / "a.jpg").write_bytes(whole[:scan] + b"\0\0\0" + whole[scan:-3000] + b"\xff\xd9")
+    with pytest.raises(UnreadableImage, match="cut short"):
+        read_image(tmp_path / "a.jpg")
+
+
 def test_a_header_above_the_limit_is_refused(tmp_path):
     png = bytearray(save(tmp_path / "a.png", flat(0)).read_bytes())
     png[16:24] = struct.pack(">II", 60_000, 60_000)
