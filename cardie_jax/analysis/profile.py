@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.analysis.naming import LUMINOSITIES, OTHER
 from cardie_jax.analysis.resampling import Oversampling
 from cardie_jax.analysis.search import Search
+from cardie_jax.analysis.stored import StoredFormat
 from cardie_jax.analysis.tree import Leaf, leaf_index
 from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.imaging.color import Images
@@ -22,7 +22,7 @@ from cardie_jax.imaging.descriptors import describe, exact_median
 from cardie_jax.imaging.features import features
 from cardie_jax.imaging.hue import HueRule
 
-FORMAT_VERSION = 1
+_FORMAT = StoredFormat("profile", version=1, maker="audit")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -130,31 +130,15 @@ class Profile:
 
     def to_json(self) -> dict[str, Any]:
         """The content of profile.json."""
-        return {"format": "cardie-profile", "version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        return {**_FORMAT.header, **dataclasses.asdict(self)}
 
     @classmethod
     def load(cls, path: str | Path) -> "Profile":
         """Reads a profile.json, or the one in an audit's workdir."""
-        path = Path(path).expanduser() if isinstance(path, str) else path
-        path = path / "profile.json" if path.is_dir() else path
-        try:
-            return cls._from_json(json.loads(path.read_bytes()), path)
-        except UserError:
-            raise
-        except OSError as error:
-            raise UserError(f"{path}: {error.strerror}; give an audit's profile.json.") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(
-                f"{path} is not a whole profile: give an audit's profile.json."
-            ) from error
+        return _FORMAT.load(path, cls._from_json)
 
     @classmethod
     def _from_json(cls, saved: dict[str, Any], path: Path) -> "Profile":
-        require(
-            (saved["format"], saved["version"]) == ("cardie-profile", FORMAT_VERSION),
-            f"{path} is a {saved['format']} of version {saved['version']}, but this release reads "
-            f"a cardie-profile of version {FORMAT_VERSION}: upgrade cardie_jax, or audit again.",
-        )
         fields = saved["settings"]
         nested = {"hue": HueRule(**fields["hue"]), "search": Search(**fields["search"])}
         settings = ProfileSettings(**fields | nested)

@@ -1,7 +1,6 @@
 """A readable rule from an image's features to an enhancer."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from cardie_jax.analysis.stored import StoredFormat
 from cardie_jax.analysis.sweep import NONE
 from cardie_jax.analysis.tree import Leaf, grow_tree, leaf_index
-from cardie_jax.errors import UserError, require, require_choice
+from cardie_jax.errors import require, require_choice
 from cardie_jax.imaging.color import ArrayT, Images, Mask
 from cardie_jax.imaging.enhancers import ENHANCERS
 from cardie_jax.imaging.features import features
 from cardie_jax.imaging.per_image import map_batch
 
-FORMAT_VERSION = 1
+_FORMAT = StoredFormat("router", version=1, maker="route")
 _MIN_SHARE = 0.03
 _MIN_GAIN = 0.002
 """A split must raise the mean reward by this much."""
@@ -70,29 +70,15 @@ class Router:
             {"enhancer": enhancer, **dataclasses.asdict(leaf)}
             for leaf, enhancer in zip(self.leaves, self.enhancers, strict=True)
         ]
-        return {"format": "cardie-router", "version": FORMAT_VERSION, "rules": rules}
+        return {**_FORMAT.header, "rules": rules}
 
     @classmethod
     def load(cls, path: str | Path) -> "Router":
         """Reads a router.json, or the one in the workdir of `route`."""
-        path = Path(path).expanduser() if isinstance(path, str) else path
-        path = path / "router.json" if path.is_dir() else path
-        try:
-            return cls._from_json(json.loads(path.read_bytes()), path)
-        except UserError:
-            raise
-        except OSError as error:
-            raise UserError(f"{path}: {error.strerror}; give route's router.json.") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{path} is not a whole router: give route's router.json.") from error
+        return _FORMAT.load(path, cls._from_json)
 
     @classmethod
     def _from_json(cls, saved: dict[str, Any], path: Path) -> "Router":
-        require(
-            (saved["format"], saved["version"]) == ("cardie-router", FORMAT_VERSION),
-            f"{path} is a {saved['format']} of version {saved['version']}, but this release reads "
-            f"a cardie-router of version {FORMAT_VERSION}: upgrade cardie_jax, or run route again.",
-        )
         require(saved["rules"], f"{path} has no rules: run route again.")
         leaves = []
         for rule in saved["rules"]:

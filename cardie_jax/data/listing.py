@@ -2,9 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+import pandas as pd
 
 from cardie_jax.data.decoders import IMAGE_SUFFIXES
 from cardie_jax.data.paths import as_path, is_remote
@@ -21,6 +23,11 @@ class Skipped(NamedTuple):
 
     image: str
     reason: str
+
+
+def skipped_table(skipped: Iterable[Skipped]) -> pd.DataFrame:
+    """The rows of skipped.csv."""
+    return pd.DataFrame(sorted(skipped), columns=Skipped._fields)
 
 
 def list_images(

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from cardie_jax.data.listing import Skipped, list_images
+from cardie_jax.data.listing import list_images, skipped_table
 from cardie_jax.data.pairing import pair_names
 from cardie_jax.data.parallel import map_images, refuse_skipped
 from cardie_jax.data.paths import as_path, stamp
@@ -83,7 +83,7 @@ class Source:
 
     def skipped_table(self) -> pd.DataFrame:
         """The rows of skipped.csv."""
-        return pd.DataFrame(sorted(self.skipped), columns=Skipped._fields)
+        return skipped_table(self.skipped)
 
     def target_path(self, name: str) -> Path:
         """The file of the input's target."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import grain
 import jax
-import pandas as pd
 from flax import nnx
 
 from cardie_jax.analysis.splits import VALIDATION
@@ -16,7 +15,7 @@ from cardie_jax.data.classes import are_indices, are_wordnet_ids, class_indices
 from cardie_jax.data.datasets import open_dataset
 from cardie_jax.data.labelled import LabelSettings, open_labelled
 from cardie_jax.data.labels import Labels
-from cardie_jax.data.listing import Skipped
+from cardie_jax.data.listing import skipped_table
 from cardie_jax.data.mirror import local_weights
 from cardie_jax.errors import require
 from cardie_jax.models.pretrained import build_model, load_model, replace_head
@@ -46,8 +45,7 @@ class ClassifierTrainer:
         photos = grain.MapDataset.source(table.index.tolist()).map(images.__getitem__)
         truths = table["image"].map(labels.truths).to_numpy()
         self.labels = [labels.classes[truth] for truth in truths]
-        skipped = sorted({*images.skipped, *labels.skipped})
-        self.skipped = pd.DataFrame(skipped, columns=Skipped._fields)
+        self.skipped = skipped_table({*images.skipped, *labels.skipped})
         self.planner = Planner(table.reset_index(drop=True), lambda i: [photos[i]["target"]], s)
 
         self.task = Classification(photos, outputs[truths], _loss(s), s)

@@ -94,7 +94,7 @@ class EnhanceConfig(Task, ReadSettings):
     def _rarest(self) -> set[str]:
         """The images of the two least represented clusters."""
         saved = Profile.load(as_path(self.profile)) if self.profile else None
-        measured, profile, _ = label_source(Samples(Source(self)), ProfileSettings(), saved)
+        measured, profile = label_source(Samples(Source(self)), ProfileSettings(), saved)
         names = measured.table["image"]
         return set(names[np.isin(profile.label_measured(measured), profile.rarest)])
 

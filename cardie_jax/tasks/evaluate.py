@@ -42,7 +42,7 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
         saved = Profile.load(as_path(self.profile)) if self.profile else None
         source = Source(self)
         rows: list[tuple] = []
-        measured, profile, _ = label_source(self._scored(source, rows), self, saved)
+        measured, profile = label_source(self._scored(source, rows), self, saved)
         images = pd.DataFrame(rows, columns=["image", "target", "output", "psnr", "ssim"])
         images.insert(3, "cluster", profile.label_measured(measured))
         scores = score_clusters(images, profile.minority)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from cardie_jax.analysis.clustering import Clustering
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.profiling import fit_profile
@@ -46,24 +44,12 @@ class Samples:
         return sample
 
 
-class Labelled(NamedTuple):
-    """A scan, with the profile that labels it and the search that found the profile, if one did."""
-
-    measured: Measurements
-    profile: Profile
-    clustering: Clustering | None
-
-
 def label_source(
     samples: Iterable[tuple[str, Sample]],
     settings: ProfileSettings,
     saved: Profile | None = None,
-) -> Labelled:
+) -> tuple[Measurements, Profile]:
     """Scans the samples, and fits a profile to them unless one is `saved`."""
     hue = (saved.settings if saved else settings).hue
     measured = scan(samples, hue, mean_of=settings.mean_of)
-    return (
-        Labelled(measured, saved, None)
-        if saved
-        else Labelled(measured, *fit_profile(measured, settings))
-    )
+    return measured, saved or fit_profile(measured, settings)[0]

@@ -8,9 +8,8 @@ from cardie_jax.analysis.sweep import Cell, Sweep
 from cardie_jax.data.decoders import UnreadableImage
 from cardie_jax.data.hosts import continue_on_lead, from_lead, is_lead, map_shards
 from cardie_jax.data.labelled import Labelled
-from cardie_jax.data.listing import Skipped
-from cardie_jax.data.parallel import batched, progress, refuse_skipped, thread_map
-from cardie_jax.errors import UserError
+from cardie_jax.data.listing import Skipped, skipped_table
+from cardie_jax.data.parallel import batched, progress, refuse_skipped, require_some, thread_map
 from cardie_jax.tasks.grid import Grid
 from cardie_jax.tasks.sweep_settings import SweepSettings
 from cardie_jax.tasks.sweep_store import Scored, Store
@@ -68,12 +67,12 @@ def _read(
 def _assemble(grid: Grid, images: Labelled, done: list[Scored]) -> tuple[Sweep, pd.DataFrame]:
     reasons = dict(zip(images.names, (r for part in done for r in part.reasons), strict=True))
     failed = [Skipped(name, reason) for name, reason in reasons.items() if reason]
-    if not (names := [name for name, reason in reasons.items() if not reason]):
-        raise UserError("No image could be used. {}: {}.".format(*failed[0]))
+    require_some(failed, len(reasons))
+    names = [name for name, reason in reasons.items() if not reason]
     parts = [part.records for part in done if part.records]
     records = {
         cell: {field: np.concatenate([p[cell][field] for p in parts]) for field in parts[0][cell]}
         for cell in grid.cells
     }
-    skipped = pd.DataFrame(sorted(images.labels.skipped + failed), columns=Skipped._fields)
+    skipped = skipped_table(images.labels.skipped + failed)
     return Sweep(names, [images.labels.truths[name] for name in names], records), skipped

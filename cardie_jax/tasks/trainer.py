@@ -9,7 +9,7 @@ import pandas as pd
 from cardie_jax.analysis.splits import VALIDATION
 from cardie_jax.analysis.strategies import Plan
 from cardie_jax.data.datasets import open_dataset
-from cardie_jax.data.listing import Skipped
+from cardie_jax.data.listing import skipped_table
 from cardie_jax.errors import require
 from cardie_jax.models.restorers import build_restorer, check_restorer
 from cardie_jax.tasks.planning import Planner, Split
@@ -37,7 +37,7 @@ class Trainer:
     @property
     def skipped(self) -> pd.DataFrame:
         """The rows of skipped.csv."""
-        return pd.DataFrame(sorted(self.images.skipped), columns=Skipped._fields)
+        return skipped_table(self.images.skipped)
 
     def task(self, split: Split, seed: int) -> Restoration:
         """The pairs that a run sees and is scored on."""
