@@ -14,9 +14,9 @@ from cardie_jax.analysis.sweep import NONE
 from cardie_jax.analysis.tree import Leaf, grow_tree, leaf_index
 from cardie_jax.errors import require, require_choice
 from cardie_jax.imaging.color import ArrayT, Images, Mask
+from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.enhancers import ENHANCERS
 from cardie_jax.imaging.features import features
-from cardie_jax.imaging.per_image import map_batch
 
 _FORMAT = StoredFormat("router", version=1, maker="route")
 _MIN_SHARE = 0.03

@@ -19,7 +19,7 @@ from cardie_jax.data.hosts import is_lead
 from cardie_jax.data.layouts import CATEGORIES, DatasetSettings, Layout
 from cardie_jax.data.mirror import Mirror
 from cardie_jax.data.parallel import map_images
-from cardie_jax.data.paths import as_path, cache_folder, is_remote, stamp
+from cardie_jax.data.paths import as_path, cache_folder, digest, is_remote, stamp
 from cardie_jax.data.reading import read_pair, read_photo
 from cardie_jax.data.srgb import as_dtype
 from cardie_jax.errors import require
@@ -117,11 +117,6 @@ def data_dir(settings: DatasetSettings) -> Path:
     """Where prepared sets are kept."""
     folder = settings.data_dir or tfds.core.constants.get_default_data_dir()
     return as_path(folder).resolve()
-
-
-def digest(value: object) -> str:
-    """A short fingerprint of nested strings and numbers."""
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
 
 
 def _folder_name(layout: Layout, s: DatasetSettings) -> str:

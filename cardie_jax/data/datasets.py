@@ -8,12 +8,12 @@ import tensorflow_datasets as tfds
 from jaxtyping import UInt16
 from tensorflow_datasets.core import read_only_builder
 
-from cardie_jax.data.builders import CardiePhotos, data_dir, digest, prepare
+from cardie_jax.data.builders import CardiePhotos, data_dir, prepare
 from cardie_jax.data.layouts import LAYOUTS, DatasetSettings
 from cardie_jax.data.listing import Skipped
 from cardie_jax.data.mirror import download_folder
 from cardie_jax.data.parallel import refuse_skipped
-from cardie_jax.data.paths import as_path, is_remote
+from cardie_jax.data.paths import as_path, digest, is_remote
 from cardie_jax.data.srgb import as_dtype
 from cardie_jax.errors import UserError, require, require_choice
 

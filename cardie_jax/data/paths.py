@@ -1,5 +1,6 @@
 """Paths on this machine and in object storage, behind pathlib's one interface."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Any, cast
@@ -41,6 +42,11 @@ def stamp(path: Path) -> str:
         info = status.as_info()
         return f"{status.st_size}:{info.get('ETag') or info.get('etag')}"
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def digest(value: object) -> str:
+    """A short fingerprint of nested strings and numbers, fit to be a file's name."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
 
 
 def cache_folder() -> Path:

@@ -1,24 +1,30 @@
-"""The grain pipeline: a resampled, shuffled and endless stream of paired crops."""
+"""What training sees: a resampled, shuffled and endless stream of paired crops."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
-import grain
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, Shaped, UInt32
 from numpy.typing import ArrayLike
 
 from cardie_jax.errors import require, require_choice
+from cardie_jax.imaging.color import AnyArray
+from cardie_jax.imaging.sampling import take_pixels
+
+Draws: TypeAlias = UInt32[AnyArray, "n 9"]
+"""For each example: its image's index, a random key, and three random numbers for each axis."""
 
 _FLIPPED_AXES = {"none": (), "horizontal": (1,), "both": (0, 1)}
 
 
 class Examples(Protocol):
-    """Dictionaries in which the arrays of three axes are views of one scene."""
+    """Scenes, each as named views of one size."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
+
+    def __getitem__(self, index: int, /) -> Mapping[str, Shaped[np.ndarray, "h w 3"]]: ...
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -38,51 +44,78 @@ class CropSettings:
         require_choice("flips", self.flips, _FLIPPED_AXES)
 
 
-def training_stream(
-    images: Examples,
-    repeats: ArrayLike,
-    settings: CropSettings,
-    seed: int,
-    **columns: ArrayLike,
-) -> grain.MapDataset:
+@dataclasses.dataclass(frozen=True)
+class Cropper:
+    """`CropSettings` at work, on the host or, as a static argument, on a device."""
+
+    crop: int
+    spread: bool
+    flips: str
+
+    def pick(self, sizes: Int[Any, " n"], draws: Draws, axis: int) -> Int[Any, "n crop"]:
+        """The pixels that each crop takes along an `axis` on which the photos have `sizes`."""
+        xp: Any = sizes.__array_namespace__()
+        flip, length, start = (draws[:, 3 * axis + k, None] >> 1 for k in (3, 4, 5))
+        steps, sizes = xp.arange(self.crop), sizes[:, None]
+        if axis in _FLIPPED_AXES[self.flips]:
+            steps = xp.where(flip % 2, steps[::-1], steps)
+        room = xp.maximum(sizes, self.crop)
+        least = xp.maximum(sizes * 3 // 4, self.crop)
+        span = least + length.astype(int) % (room - least + 1) if self.spread else self.crop
+        picks = (start.astype(int) % (room - span + 1) + steps * span // self.crop) % (2 * sizes)
+        return xp.minimum(picks, 2 * sizes - 1 - picks)
+
+
+class Stream:
     """Epoch after epoch, each a new shuffle in which image i appears `repeats[i]` times.
 
-    An example depends only on the arguments and its position, so a stream resumes by slicing.
-    Beside its crops it has its image's `index`, a fresh random `key`, and its entry of each of
-    `columns`, such as a loss `weight`. Held-out images have 0 repeats.
+    An example depends only on the arguments and its position, so a stream resumes anywhere.
+    Beside its crops it has a fresh random `key`, and its image's entry of each of `columns`, such
+    as a loss `weight`. Held-out images have 0 repeats.
     """
-    settings.check_crops()
-    epoch = np.repeat(np.arange(len(images)), np.asarray(repeats))
-    require(len(epoch), "No image is left to train on: give more images, or hold out fewer.")
-    per_image = {name: np.asarray(column) for name, column in columns.items()}
 
-    def draw(index: int, rng: np.random.Generator) -> dict[str, Any]:
-        example = _crop(images[index], settings, rng)
-        example |= {name: column[index] for name, column in per_image.items()}
-        return example | {"index": np.int32(index), "key": rng.integers(2**32, size=2, dtype="u4")}
+    def __init__(
+        self,
+        images: Examples,
+        repeats: ArrayLike,
+        settings: CropSettings,
+        seed: int,
+        **columns: ArrayLike,
+    ) -> None:
+        settings.check_crops()
+        self.images, self.cropper = images, Cropper(settings.crop, settings.spread, settings.flips)
+        self.columns = {name: np.asarray(column) for name, column in columns.items()}
+        indices = np.repeat(np.arange(len(images), dtype=np.uint32), np.asarray(repeats))
+        require(len(indices), "No image is left to train on: give more images, or hold out fewer.")
+        self.epoch_size = len(indices)
+        self._epoch = functools.lru_cache(2)(functools.partial(_draw_epoch, indices, seed))
 
-    return grain.MapDataset.source(epoch.tolist()).seed(seed).shuffle().repeat().random_map(draw)
+    def draws(self, start: int, count: int) -> Draws:
+        """All that is random about `count` examples, from the position `start` on."""
+        first, offset = divmod(start, self.epoch_size)
+        begins = enumerate(range(-offset, count, self.epoch_size), first)
+        return np.concatenate([self._epoch(n)[max(-at, 0) : count - at] for n, at in begins])
+
+    def read(self, start: int, count: int) -> dict[str, AnyArray]:
+        """Those examples, as a batch."""
+        draws = self.draws(start, count)
+        crops = [self._crop(draw) for draw in draws]
+        views = {name: np.stack([crop[name] for crop in crops]) for name in crops[0]}
+        return views | extras(self.columns, draws)
+
+    def _crop(self, draw: UInt32[np.ndarray, " 9"]) -> dict[str, np.ndarray]:
+        views = self.images[int(draw[0])]
+        size = np.array([next(iter(views.values())).shape])
+        rows, columns = (self.cropper.pick(size[:, axis], draw[None], axis)[0] for axis in (0, 1))
+        return {name: take_pixels(view, rows, columns) for name, view in views.items()}
 
 
-def _crop(
-    example: Mapping[str, Any], settings: CropSettings, rng: np.random.Generator
-) -> dict[str, Any]:
-    views = {name: value for name, value in example.items() if np.ndim(value) == 3}
-    picks = [_pick(size, settings, rng) for size in next(iter(views.values())).shape[:2]]
-    for axis in _FLIPPED_AXES[settings.flips]:
-        picks[axis] = picks[axis][:: rng.choice((1, -1))]
-    return {**example, **{name: _take(view, *picks) for name, view in views.items()}}
+def extras(columns: Mapping[str, AnyArray], draws: Draws) -> dict[str, AnyArray]:
+    """What a batch holds beside its crops."""
+    return {"key": draws[:, 1:3], **{name: values[draws[:, 0]] for name, values in columns.items()}}
 
 
-def _pick(size: int, settings: CropSettings, rng: np.random.Generator) -> Int[np.ndarray, " crop"]:
-    """The pixels that a crop takes along one axis."""
-    crop = settings.crop
-    if size < crop:
-        return np.pad(np.arange(size), (0, crop - size), "symmetric")
-    span = rng.integers(max(crop, size * 3 // 4), size + 1) if settings.spread else crop
-    return rng.integers(size - span + 1) + np.arange(crop) * span // crop
-
-
-def _take(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    left = columns.min()
-    return image[rows, left : columns.max() + 1].take(columns - left, axis=1)
+def _draw_epoch(indices: UInt32[np.ndarray, " n"], seed: int, number: int) -> Draws:
+    rng = np.random.default_rng((seed, number))
+    order = rng.permutation(indices)
+    return np.column_stack([order, rng.integers(2**32, size=(len(order), 8), dtype=np.uint32)])

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, UInt16
 
 from cardie_jax.imaging.color import LUMA, AnyArray, Images, check_images, to_uint16
+from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.hue import HueRule, color_shares
-from cardie_jax.imaging.sampling import GRID, map_in_cache, pick_grid
+from cardie_jax.imaging.sampling import GRID, pick_grid
 
 
 class Descriptors(NamedTuple):
@@ -44,7 +45,7 @@ def _describe(grids: Images, hue: tuple) -> Descriptors:
         middle = order_statistics(luminance_levels(pixels), (GRID**2 // 2 - 1, GRID**2 // 2))
         return middle.mean() / 65535, color_shares(pixels, HueRule(*hue))
 
-    median, shares = map_in_cache(one, grids.reshape(-1, GRID**2, 3), GRID**2)
+    median, shares = map_batch(one, grids.reshape(-1, GRID**2, 3), together=16)
     return Descriptors(median.reshape(grids.shape[:-3]), shares.reshape(*grids.shape[:-3], 6))
 
 

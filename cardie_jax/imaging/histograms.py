@@ -8,7 +8,10 @@ from jaxtyping import Array, Float, Int, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, Mask, from_float, to_float, to_uint16, white
-from cardie_jax.imaging.per_image import extent, map_batch, per_batch, per_image
+from cardie_jax.imaging.devices import map_batch, on_cpu
+from cardie_jax.imaging.per_image import extent, per_batch, per_image
+
+_BANDS = 64
 
 
 def equalize(images: Images, *, mask: Mask | None = None) -> Images:
@@ -55,6 +58,10 @@ def _levels(values: Array) -> Array:
 
 
 def _count(indices: Array, bins: int, where: Array | None) -> Int[Array, " bins"]:
+    if indices.dtype == jnp.uint8 and not on_cpu():
+        # A GPU's threads queue for a counter that they share, so neighbouring rows get their own.
+        band = (jnp.arange(len(indices)) % _BANDS).reshape(-1, *[1] * (indices.ndim - 1))
+        return _count(band * bins + indices, _BANDS * bins, where).reshape(_BANDS, bins).sum(0)
     if indices.dtype == jnp.uint8 and where is None and indices.size % 2 == 0:
         # Counting neighbours in pairs halves the increments, which cannot be vectorised.
         pairs = jax.lax.bitcast_convert_type(indices.reshape(-1, 2), jnp.uint16)

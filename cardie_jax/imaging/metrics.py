@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray, Images, check_images, to_float
-from cardie_jax.imaging.per_image import map_batch
+from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.sampling import pad_to
 
 MAX_PSNR = 100.0
@@ -85,9 +85,10 @@ def _tile_sums(output: Array, target: Array, rows_left: int, columns_left: int) 
 
 
 def _ssim_map(x: Float[Array, "h w*3"], y: Float[Array, "h w*3"]) -> Float[Array, "h-10 w*3-30"]:
-    # A loop for each pass keeps XLA from fusing the two into 121 taps a pixel.
+    # A loop on a CPU, and a barrier elsewhere, keep XLA from fusing the passes into 121 taps.
     moments = map_batch(partial(_blur, axis=0, step=1), jnp.stack([x, y, x * x + y * y, x * y]))
-    mean_x, mean_y, squares, product = map_batch(partial(_blur, axis=1, step=3), moments)
+    moments = map_batch(partial(_blur, axis=1, step=3), jax.lax.optimization_barrier(moments))
+    mean_x, mean_y, squares, product = moments
     cross, power = mean_x * mean_y, mean_x**2 + mean_y**2
     brightness = (2 * cross + 0.01**2) / (power + 0.01**2)
     return brightness * (2 * (product - cross) + 0.03**2) / (squares - power + 0.03**2)

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray, ArrayT, to_float
+from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.gauss_newton import Quadratic, minimize, solve
-from cardie_jax.imaging.sampling import map_in_cache
 
 REASONS = (
     "",
@@ -74,8 +74,8 @@ def fit_naka_rushton(
 @jax.jit
 def _fit_all(before: Array, after: Array) -> Fit:
     *batch, pixels = before.shape
-    pairs = tuple(to_float(side).reshape(-1, pixels) for side in (before, after))
-    fits = map_in_cache(lambda pair: _fit(*pair), pairs, pixels)
+    pairs = (to_float(side).reshape(-1, pixels) for side in (before, after))
+    fits = map_batch(_fit, *pairs, together=2**18 // pixels)
     return Fit(*(part.reshape(batch) for part in fits))
 
 
@@ -85,9 +85,8 @@ def _fit(before: Float[Array, " p"], after: Float[Array, " p"]) -> Fit:
     logs = jnp.log(jnp.where(lit, before, 1))
     centre = logs.sum() / jnp.maximum(lit.sum(), 1)
     x = logs - centre
-    few = [
-        values[:: len(x) // 256 | 1] for values in (x, after, lit)
-    ]  # An odd stride avoids columns.
+    stride = len(x) // 256 | 1  # An odd one does not keep to a few columns.
+    few = [values[::stride] for values in (x, after, lit)]
     start = _logit_regression(*few)
     if len(few[0]) < len(x):
         start = minimize(functools.partial(_approximate, *few), start).best

@@ -10,15 +10,7 @@ from jaxtyping import Array, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, Mask, check_images
-
-
-def map_batch(function: Callable[..., Any], *batches: Any) -> Any:
-    """`vmap`, except that a CPU takes one item at a time, which then stays in its cache."""
-    return jax.lax.platform_dependent(
-        *batches,
-        cpu=lambda *arrays: jax.lax.map(lambda item: function(*item), arrays),
-        default=jax.vmap(function),
-    )
+from cardie_jax.imaging.devices import map_batch
 
 
 def per_image(

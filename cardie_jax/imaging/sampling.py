@@ -1,10 +1,8 @@
 """Fixed shapes from images of any size, so that compiled functions are reused."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -23,8 +21,7 @@ def pick_grid(images: ArrayT, size: int = GRID) -> ArrayT:
     if height == width and height % size == 0:  # Slicing costs far less than gathering.
         step = height // size
         return images[..., step // 2 :: step, step // 2 :: step, :]
-    rows = images[..., centres(height, size), :, :]
-    return rows.take(centres(width, size), axis=-2)
+    return take_pixels(images, centres(height, size), centres(width, size))
 
 
 def pick_sample(images: ArrayT) -> ArrayT:
@@ -33,7 +30,19 @@ def pick_sample(images: ArrayT) -> ArrayT:
     The neighbours, which noise is measured on, make the result 160×160.
     """
     height, width = images.shape[-3:-1]
-    return images[..., _fixed_positions(height), :, :].take(_fixed_positions(width), axis=-2)
+    return take_pixels(images, _fixed_positions(height), _fixed_positions(width))
+
+
+def take_pixels(
+    images: ArrayT, rows: Int[np.ndarray, " y"], columns: Int[np.ndarray, " x"]
+) -> ArrayT:
+    """The pixels where `rows` cross `columns`, from images of shape (..., h, w, channels)."""
+    left, channels = columns.min(), images.shape[-1]
+    band = images[..., rows, left : columns.max() + 1, :]
+    # NumPy takes single values several times faster than pixels of three.
+    values = (channels * (columns - left)[:, None] + np.arange(channels)).ravel()
+    picked = band.reshape(*band.shape[:-2], -1).take(values, axis=-1, mode="clip")
+    return picked.reshape(*band.shape[:-2], len(columns), channels)
 
 
 def sample_positions(length: Any) -> Int[AnyArray, " 160"]:
@@ -64,9 +73,3 @@ def pad_to(values: np.ndarray, *lengths: int) -> np.ndarray:
     padded = np.zeros(lengths + values.shape[len(lengths) :], values.dtype)
     padded[tuple(slice(length) for length in values.shape)] = values
     return padded
-
-
-def map_in_cache(function: Callable, rows: Any, pixels: int) -> Any:
-    """`jax.vmap` over rows of `pixels` each; on a CPU, only as many at once as its cache holds."""
-    budget = 2**18 if jax.default_backend() == "cpu" else 2**26
-    return jax.lax.map(function, rows, batch_size=max(1, budget // pixels))

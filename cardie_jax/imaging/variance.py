@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.imaging.color import AnyArray, ArrayT, Images, check_images, luminance
-from cardie_jax.imaging.per_image import map_batch
+from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.sampling import pad_to
 
 WINDOW = 16

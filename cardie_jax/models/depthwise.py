@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cardie_jax.imaging.devices import on_cpu
+
 Features: TypeAlias = Float[Array, "b h w c"]
 Kernel: TypeAlias = Float[Array, "3 3 1 c"]
 
@@ -17,14 +19,12 @@ Kernel: TypeAlias = Float[Array, "3 3 1 c"]
 @jax.custom_vjp
 def depthwise(x: Features, kernel: Kernel) -> Features:
     """Correlates `x`, padded with zeros, with `kernel`."""
-    return jax.lax.platform_dependent(x, kernel, cpu=_shifted, default=_grouped)
+    return (_shifted if on_cpu() else _grouped)(x, kernel)
 
 
 def _backward(saved: tuple[Features, Kernel], gradient: Features) -> tuple[Features, Kernel]:
     x, kernel = saved
-    by_kernel = jax.lax.platform_dependent(
-        x, kernel, gradient, cpu=_shifted_by_kernel, default=_grouped_by_kernel
-    )
+    by_kernel = (_shifted_by_kernel if on_cpu() else _grouped_by_kernel)(x, kernel, gradient)
     return depthwise(gradient, kernel[::-1, ::-1]), by_kernel
 
 

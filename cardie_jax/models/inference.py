@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, check_images, to_float
+from cardie_jax.imaging.devices import full_precision, on_cpu
 from cardie_jax.models.winograd import use_winograd
 from cardie_jax.models.zoo import Preprocessing
 
@@ -32,7 +32,7 @@ def predictor(
     preprocessing: Preprocessing | None,
     *,
     batch_statistics: bool = False,
-    dtype: DTypeLike = jnp.float32,
+    precision: str = "float32",
 ) -> jax.tree_util.Partial:
     """A compiled function from a batch of resized images to the model's outputs.
 
@@ -44,16 +44,20 @@ def predictor(
         preprocessing: Gives the normalisation. With None the network sees pixels in [0, 1].
         batch_statistics: Normalise by each batch's own statistics, as Sanderson and Hasan's code
             does. An image's scores then depend on the rest of its batch, so do not pad batches.
-        dtype: What the layers compute in. bfloat16 trades a little accuracy for speed on a GPU.
+        precision: What the layers compute in. On a GPU, tensorfloat32 and bfloat16 trade a little
+            accuracy for speed.
     """
     model = nnx.clone(model)
     model.set_attributes(use_running_average=not batch_statistics, raise_if_not_found=False)
+    dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
     model.set_attributes(dtype=dtype)
-    chunked = jax.default_backend() == "cpu" and not batch_statistics
+    chunked = on_cpu() and not batch_statistics
     if chunked and dtype == jnp.float32:
         use_winograd(model)
     graph, state = nnx.split(model)
-    function = functools.partial(_predict, graph, preprocessing, chunked)
+    function: Callable = functools.partial(_predict, graph, preprocessing, chunked)
+    if precision == "float32":
+        function = full_precision(function)
     return jax.tree_util.Partial(jax.jit(function), state)
 
 

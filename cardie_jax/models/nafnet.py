@@ -1,11 +1,13 @@
 """NAFNet (Chen et al., 2022): a U-Net of gated blocks, with no activation functions."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
@@ -14,6 +16,8 @@ from cardie_jax.models.depthwise import depthwise
 Features: TypeAlias = Float[Array, "b h w c"]
 Means: TypeAlias = Float[Array, "blocks b c"]
 """What the channel attention of each block in a stage pools."""
+
+_KEPT = jax.checkpoint_policies.save_only_these_names("kept")
 
 
 class Window(NamedTuple):
@@ -43,13 +47,42 @@ class Block(nnx.Module):
         self.gamma = nnx.Param(jnp.zeros(width))
 
     def __call__(
-        self, x: Features, window: Window, given: Float[Array, "b c"] | None
+        self, x: Features, window: Window | None, given: Float[Array, "b c"] | None
     ) -> tuple[Features, Float[Array, "b c"]]:
-        gated = _gate(self.conv2(self.conv1(self.norm1(x)) * window.inside))
-        mean = gated.mean((1, 2), jnp.float32, where=window.pooled)
+        wide = _keep(_after_norm(self.norm1, self.conv1, x))
+        gated = _gate(_keep(self.conv2(wide * window.inside if window else wide)))
+        mean = _keep(gated.mean((1, 2), jnp.float32, where=window.pooled if window else None))
         attention = self.sca(mean if given is None else given)[:, None, None]
-        x += self.beta[...] * self.conv3(gated * attention)
-        return x + self.gamma[...] * self.conv5(_gate(self.conv4(self.norm2(x)))), mean
+        x = _keep(x + _scaled(self.conv3, self.beta[...], gated * attention))
+        gated = _gate(_keep(_after_norm(self.norm2, self.conv4, x)))
+        return x + _scaled(self.conv5, self.gamma[...], gated), mean
+
+
+# Scales and shifts of channels go into the next or last weights. Their gradients are then sums over
+# weights, where they would be sums over every pixel of the batch.
+
+
+def _after_norm(norm: nnx.LayerNorm, layer: nnx.Linear, x: Features) -> Features:
+    """`layer(norm(x))`."""
+    centred = x - x.mean(-1, keepdims=True)
+    unit = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + norm.epsilon)
+    kernel, shift = layer.kernel[...], norm.bias[...][:, None]
+    bias = layer.bias[...] + (shift * kernel).sum(0)
+    return _affine(unit, norm.scale[...][:, None] * kernel, bias, layer.dtype)
+
+
+def _scaled(layer: nnx.Linear, scale: Float[Array, " c"], x: Features) -> Features:
+    """`scale * layer(x)`."""
+    return _affine(x, scale * layer.kernel[...], scale * layer.bias[...], layer.dtype)
+
+
+def _affine(x: Features, kernel: Array, bias: Array, dtype: DTypeLike) -> Features:
+    return x.astype(dtype) @ kernel.astype(dtype) + bias.astype(dtype)
+
+
+def _keep(x: Array) -> Array:
+    """Marks what the gradient keeps. It computes the rest again, which costs less than storing."""
+    return checkpoint_name(x, "kept")
 
 
 class Depthwise(nnx.Module):
@@ -71,11 +104,16 @@ class Stage(nnx.Module):
         keys = jax.random.split(rngs.params(), count)
         self.blocks = nnx.vmap(lambda key: Block(width, dtype, rngs=nnx.Rngs(key)))(keys)
 
-    def __call__(self, x: Features, window: Window, given: Means | None) -> tuple[Features, Means]:
+    def __call__(
+        self, x: Features, window: Window | None, given: Means | None
+    ) -> tuple[Features, Means]:
         graph, weights = nnx.split(self.blocks)
-        return jax.lax.scan(
-            lambda x, each: nnx.merge(graph, each[0])(x, window, each[1]), x, (weights, given)
-        )
+
+        @functools.partial(jax.checkpoint, policy=_KEPT, prevent_cse=False)
+        def block(x: Features, each: tuple) -> tuple[Features, Array]:
+            return nnx.merge(graph, each[0])(x, window, each[1])
+
+        return jax.lax.scan(block, x, (weights, given))
 
 
 class NAFNet(nnx.Module):
@@ -113,12 +151,13 @@ class NAFNet(nnx.Module):
     def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
         _, height, width, _ = images.shape
         padding = (0, 0), (0, -height % self.multiple), (0, -width % self.multiple), (0, 0)
-        padded = jnp.pad(images, padding)
-        everywhere = jnp.ones((1, *padded.shape[1:3], 1), bool)
-        return self.restore(padded, Window(everywhere, everywhere))[0][:, :height, :width]
+        return self.restore(jnp.pad(images, padding))[0][:, :height, :width]
 
     def restore(
-        self, tiles: Float[Array, "b h w 3"], window: Window, given: Sequence[Means] | None = None
+        self,
+        tiles: Float[Array, "b h w 3"],
+        window: Window | None = None,
+        given: Sequence[Means] | None = None,
     ) -> tuple[Float[Array, "b h w 3"], list[Means]]:
         """Restores tiles whose sides are multiples of `self.multiple` and are 0 outside the photo.
 
@@ -130,12 +169,12 @@ class NAFNet(nnx.Module):
         for i, (stage, level) in enumerate(zip(self.stages, self.levels, strict=True)):
             if i > depth:
                 x = _pixel_shuffle(self.ups[i - depth - 1](x)) + skips.pop()
-            x, pooled = stage(x, window.at(level), given[i] if given else None)
+            x, pooled = stage(x, window and window.at(level), given[i] if given else None)
             means.append(pooled)
             if i < depth:
                 skips.append(x)
                 x = self.downs[i](x).astype(jnp.float32)
-        return tiles + self.ending(x * window.inside), means
+        return tiles + self.ending(x * window.inside if window else x), means
 
 
 def _gate(x: Float[Array, "*b 2*c"]) -> Float[Array, "*b c"]:

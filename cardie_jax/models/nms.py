@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from cardie_jax.imaging.per_image import map_batch
+from cardie_jax.imaging.devices import map_batch
 
 
 class Detections(NamedTuple):

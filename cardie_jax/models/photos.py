@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, check_images, from_float, to_float
+from cardie_jax.imaging.devices import full_precision
 from cardie_jax.models.bilateral import Runs, cut_axis, from_blocks, to_blocks
 from cardie_jax.models.hdrnet import HDRNet
 from cardie_jax.models.nafnet import Means, NAFNet, Window
@@ -24,6 +25,7 @@ BUCKETS = 64, 128, 256, 384, 512, 768
 """The sides that NAFNet pads to, below its tile size."""
 
 
+@full_precision
 def restore(
     model: Restorer,
     images: Images,

@@ -8,6 +8,7 @@ import jax
 from flax import nnx
 
 from cardie_jax.errors import require, require_choice
+from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.models.hdrnet import HDRNet, PointwiseGuide
 from cardie_jax.models.nafnet import NAFNet
 
@@ -48,7 +49,7 @@ def build_restorer(name: str, seed: int = 0, precision: str = "float32") -> Rest
 def resolve_precision(precision: str) -> str:
     """The dtype that a `precision` setting means on this device."""
     require_choice("precision", precision, PRECISIONS)
-    fastest = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    fastest = "float32" if on_cpu() else "bfloat16"
     return fastest if precision == "auto" else precision
 
 

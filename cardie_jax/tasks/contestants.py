@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from cardie_jax.data.builders import digest
 from cardie_jax.data.classes import COCO_CLASSES, class_indices
 from cardie_jax.data.labelled import Labelled
 from cardie_jax.data.mirror import local_weights
+from cardie_jax.data.paths import digest
 from cardie_jax.errors import require
 from cardie_jax.models.inference import predictor
 from cardie_jax.models.nms import non_max_suppression
@@ -80,7 +80,7 @@ def named_model(entry: str, weights: str, protocol: Protocol, images: Labelled) 
         network,
         info.preprocessing if protocol.normalize else None,
         batch_statistics=protocol.batch_statistics,
-        dtype=jnp.dtype(protocol.precision),
+        precision=protocol.precision,
     )
     outputs = class_indices(images.labels.classes, classes, entry)
     suppression = protocol.suppression(info.nms_iou) if task == "detection" else None

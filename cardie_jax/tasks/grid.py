@@ -11,11 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cardie_jax.analysis.sweep import MEAN, NONE, ORIGINAL, Cell, Record
-from cardie_jax.data.builders import digest
 from cardie_jax.data.framing import Framed, frame
 from cardie_jax.data.labelled import Labelled
 from cardie_jax.data.parallel import cores, thread_map
-from cardie_jax.data.paths import as_path
+from cardie_jax.data.paths import as_path, digest
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Mask
 from cardie_jax.imaging.conditions import truncate

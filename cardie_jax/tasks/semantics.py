@@ -14,6 +14,7 @@ from cardie_jax.analysis.search import Search
 from cardie_jax.data.framing import stretch
 from cardie_jax.data.groupings import attribute_flags
 from cardie_jax.data.mirror import local_weights
+from cardie_jax.imaging.devices import full_precision
 from cardie_jax.models.zoo import ZOO
 
 PLACES = "places365"
@@ -30,6 +31,7 @@ def describe_content(photos: Photos, network: str, weights: str) -> Shaped[np.nd
     return _embed(photos, network, weights)[1]
 
 
+@full_precision
 def scene_attributes(photos: Photos, weights: str) -> pd.Series:
     """Each photo's strongest Places365 attributes, listed as CARDIE's authors list them.
 
@@ -43,6 +45,7 @@ def scene_attributes(photos: Photos, weights: str) -> pd.Series:
     return pd.Series(["#".join(names.get(i, str(i)) for i in row) for row in strongest])
 
 
+@full_precision
 def _embed(photos: Photos, network: str, weights: str) -> tuple[Any, np.ndarray]:
     from cardie_jax.models.inference import normalize
     from cardie_jax.models.pretrained import load_model

@@ -25,7 +25,7 @@ class Protocol:
     batch_size: int = 32
     """Images that are scored and saved together. Only batch statistics depend on it."""
     precision: str = "float32"
-    """What the networks compute in: float32 or bfloat16."""
+    """What the networks compute in: float32 or, faster on a GPU, tensorfloat32 or bfloat16."""
     confidence: float = 0.001
     """Detections with a lower score are dropped."""
     nms_iou: float = 0.0
@@ -36,7 +36,7 @@ class Protocol:
     def check_protocol(self) -> None:
         """Refuses values that mean nothing."""
         require_choice("resize", self.resize, ("auto", "stretch", "maker"))
-        require_choice("precision", self.precision, ("float32", "bfloat16"))
+        require_choice("precision", self.precision, ("float32", "tensorfloat32", "bfloat16"))
         require(self.batch_size > 0, "batch_size must be 1 or more.")
         require(self.size >= 0, "size cannot be negative: use 0 for the usual one.")
         for name in "confidence", "nms_iou":

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cardie_jax.analysis.sweep import Cell, Record
-from cardie_jax.data.builders import digest
 from cardie_jax.data.labelled import Labelled
-from cardie_jax.data.paths import as_path
+from cardie_jax.data.paths import as_path, digest
 from cardie_jax.data.writing import write_bytes
 from cardie_jax.errors import require
 from cardie_jax.tasks.grid import Grid

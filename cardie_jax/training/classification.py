@@ -16,13 +16,14 @@ from jaxtyping import Array, Float, Int, UInt8
 from numpy.typing import ArrayLike
 
 from cardie_jax.analysis.sweep import ORIGINAL
-from cardie_jax.data.builders import digest
 from cardie_jax.data.framing import stretch
 from cardie_jax.data.parallel import batched, thread_map
-from cardie_jax.data.pipeline import CropSettings, Examples, training_stream
+from cardie_jax.data.paths import digest
+from cardie_jax.data.pipeline import CropSettings, Examples, Stream
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import to_float
 from cardie_jax.imaging.conditions import condition
+from cardie_jax.imaging.devices import full_precision
 from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.models.inference import normalize
 from cardie_jax.models.pretrained import build_model
@@ -143,8 +144,7 @@ class Classification:
         columns = {"label": self.labels.astype(np.int32), **columns}
         per_image = {"repeats": repeats, "validation": validation, **columns}
         return Problem(
-            examples=training_stream(self, repeats, self.crops, seed, **columns),
-            epoch_size=int(np.sum(np.asarray(repeats))),
+            examples=Stream(self, repeats, self.crops, seed, **columns),
             loss=self.loss,
             validate=lambda model: {"top1": self.hits(model, validation).mean(axis=None)},
             identity={
@@ -157,6 +157,7 @@ class Classification:
 
 
 @functools.partial(jax.jit, static_argnums=2)
+@full_precision
 def _answer(model: Any, images: Array, preprocessing: Preprocessing) -> Int[Array, " batch"]:
     return model(normalize(images, preprocessing)).argmax(axis=-1)
 

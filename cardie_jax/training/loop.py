@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,11 +16,13 @@ import pandas as pd
 from flax import nnx
 
 from cardie_jax.data.hosts import from_lead, is_lead
+from cardie_jax.data.pipeline import Stream
 from cardie_jax.errors import require
 from cardie_jax.training.checkpoints import Checkpoints, Record
+from cardie_jax.training.feeding import batches
 from cardie_jax.training.logs import Log
 from cardie_jax.training.settings import TrainSettings
-from cardie_jax.training.sharding import batches, local, replicate
+from cardie_jax.training.sharding import local, replicate
 from cardie_jax.training.step import (
     Batch,
     Loss,
@@ -40,8 +41,7 @@ class Problem:
     """What to learn.
 
     Attributes:
-        examples: An endless stream, in which an example depends only on its position.
-        epoch_size: The number of examples in one pass.
+        examples: What to learn from.
         loss: Each example's loss.
         validate: Scores a model, in inference mode, on held-out data. The first score picks the
             best checkpoint, and higher is better.
@@ -50,8 +50,7 @@ class Problem:
         reduction: Makes one loss of a batch's.
     """
 
-    examples: grain.MapDataset
-    epoch_size: int
+    examples: Stream
     loss: Loss
     validate: Callable[[Any], Mapping[str, float]]
     identity: Mapping[str, Any]
@@ -77,7 +76,7 @@ def train(
     All the processes of a job call this, and only the lead touches its `workdir`.
     """
     settings.check_training()
-    steps = settings.total_steps(problem.epoch_size)
+    steps = settings.total_steps(problem.examples.epoch_size)
     optimizer = _optimizer(settings, steps)
     state = replicate(initial_state(_in_mode(model, training=True), problem.reduction, optimizer))
     step = partial(train_step, loss=problem.loss, optimizer=optimizer)

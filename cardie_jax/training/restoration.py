@@ -9,9 +9,9 @@ import pandas as pd
 from jaxtyping import Array, Float, UInt16
 from numpy.typing import ArrayLike
 
-from cardie_jax.data.builders import digest
 from cardie_jax.data.datasets import ImageSet
-from cardie_jax.data.pipeline import CropSettings, training_stream
+from cardie_jax.data.paths import digest
+from cardie_jax.data.pipeline import CropSettings, Stream
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import to_float
 from cardie_jax.imaging.metrics import score_any_size
@@ -85,8 +85,7 @@ class Restoration:
         columns = {"harder": self.harder, **columns}
         per_image = {"repeats": repeats, "validation": validation, **columns}
         return Problem(
-            examples=training_stream(self.images, repeats, settings, self.seed, **columns),
-            epoch_size=int(np.sum(np.asarray(repeats))),
+            examples=Stream(self.images, repeats, settings, self.seed, **columns),
             loss=psnr_loss,
             validate=lambda model: self.score(model, validation).mean().to_dict(),
             identity={

@@ -77,6 +77,6 @@ def test_the_accelerator_path_gives_the_same(operator, batch, monkeypatch):
     mask = np.ones(batch.shape[:-1], bool)
     mask[1, 30:], mask[1, :, 41:] = False, False
     expected = operator(batch, mask=mask)
-    monkeypatch.setattr("jax.lax.platform_dependent", lambda *args, cpu, default: default(*args))
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     result = operator(batch[None], mask=mask[None])[0]  # A new shape, so that it is traced again.
     np.testing.assert_allclose(levels(result), expected, atol=1)

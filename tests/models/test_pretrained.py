@@ -142,7 +142,7 @@ def test_batch_statistics_hide_darkness_and_leave_the_model_alone(resnet18, imag
 
 def test_bfloat16_is_close_but_not_equal(resnet18, images):
     exact, fast = (
-        predictor(resnet18, IMAGENET, dtype=d)(images) for d in (jnp.float32, jnp.bfloat16)
+        predictor(resnet18, IMAGENET, precision=p)(images) for p in ("float32", "bfloat16")
     )
     assert fast.dtype == np.float32
     assert 0 < np.abs(fast - exact).max() < 0.05 * np.abs(exact).max()

@@ -4,7 +4,7 @@ import pytest
 
 from cardie_jax import read_image
 from cardie_jax.analysis.search import Search
-from cardie_jax.data.pipeline import CropSettings, training_stream
+from cardie_jax.data.pipeline import CropSettings, Stream
 from cardie_jax.errors import UserError
 from cardie_jax.tasks.planning import Planner, PlanSettings
 from cardie_jax.tasks.semantics import group_content
@@ -31,8 +31,8 @@ def test_the_pipeline_yields_the_minority_n_overs_times_and_nothing_held_out(pho
     split = plans.split(2)
     plan = plans.plan(split, "cardie", 0)
     examples = [{"target": photo} for photo in photos.values()]
-    stream = training_stream(examples, plan.repeats, CropSettings(crop=2), 0)
-    seen = np.bincount([stream[i]["index"] for i in range(2 * plan.repeats.sum())], minlength=60)
+    stream = Stream(examples, plan.repeats, CropSettings(crop=2), 0, index=range(60))
+    seen = np.bincount(stream.read(0, 2 * plan.repeats.sum())["index"], minlength=60)
     expected = np.where(split.images["minority"], 8, 2) * (split.images["part"] == "train")
     assert seen.tolist() == expected.tolist() and set(seen) == {0, 2, 8}
 

@@ -135,9 +135,10 @@ def test_another_format_or_no_checkpoint_is_refused(tmp_path):
 
 @pytest.mark.parametrize("step", [14, 20])
 def test_a_non_finite_loss_stops_the_run_and_spares_its_checkpoint(tmp_path, step):
-    examples = toy.problem().examples.map_with_index(
-        lambda i, row: row | {"x": row["x"] * np.float32(np.nan if i == 8 * step - 1 else 1)}
-    )
+    examples = toy.problem().examples
+    spoilt = toy.problem(x=toy.FEATURES * np.nan).examples.read
+    sound = examples.read
+    examples.read = lambda start, n: (spoilt if start == 8 * (step - 1) else sound)(start, n)
     with pytest.raises(UserError, match=f"diverged at step {step} .*learning_rate"):
         toy.run(tmp_path, toy.problem(examples=examples))
     assert np.isfinite(weights(load_model(tmp_path, toy.build))).all()

@@ -48,7 +48,7 @@ def test_hdrnet_learns_to_brighten_and_refuses_changed_pixels(tmp_path, photo):
 def test_clean_photos_get_eq_9_noise_in_training_and_in_scoring(tmp_path):
     images = dataset(tmp_path, inputs=[np.full((60, 70, 3), 128, np.uint8)] * 3)
     task = Restoration(images, harder=[False, True, False])
-    batch = task.problem([1, 1, 0], [2], CropSettings(crop=48)).examples.batch(8)[0]
+    batch = task.problem([1, 1, 0], [2], CropSettings(crop=48)).examples.read(0, 8)
     training = -np.asarray(psnr_loss(lambda noisy: noisy, batch))
     scoring = task.score(None, [0, 1, 2]).psnr
 

@@ -4,12 +4,12 @@ import os
 import signal
 import sys
 
-import grain
 import jax
 import numpy as np
 import optax
 from flax import nnx
 
+from cardie_jax.data.pipeline import CropSettings, Stream
 from cardie_jax.training.loop import Problem, train
 from cardie_jax.training.settings import TrainSettings
 
@@ -36,10 +36,10 @@ def validate(model):
     return {"accuracy": np.mean(jax.jit(lambda m: m(FEATURES).argmax(-1))(model) == LABELS)}
 
 
-def problem(**changes):
-    rows = [{"x": x, "y": y} for x, y in zip(FEATURES, LABELS, strict=True)]
-    examples = grain.MapDataset.source(rows).shuffle(0).repeat()
-    parts = {"examples": examples, "epoch_size": 40, "loss": loss, "validate": validate}
+def problem(x=FEATURES, **changes):
+    dots = [{"image": np.zeros((1, 1, 3), np.uint8)}] * 40
+    examples = Stream(dots, [1] * 40, CropSettings(crop=1), 0, x=x, y=LABELS)
+    parts = {"examples": examples, "loss": loss, "validate": validate}
     return Problem(**parts | {"identity": {"data": "abc"}} | changes)
 
 

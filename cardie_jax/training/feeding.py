@@ -1,0 +1,85 @@
+"""Brings batches to the devices.
+
+A GPU takes a step of a small network faster than a host can cut and send its crops. So a set that
+fits stays in each device's memory, and only the random draws travel. The batches are the same.
+"""
+
+import contextlib
+import functools
+from collections.abc import Generator
+from typing import NamedTuple
+
+import grain
+import jax
+import numpy as np
+from jaxtyping import Array, Int, Shaped
+
+from cardie_jax.data.hosts import from_lead
+from cardie_jax.data.parallel import cores, thread_map
+from cardie_jax.data.pipeline import Cropper, Draws, Examples, Stream, extras
+from cardie_jax.errors import require
+from cardie_jax.training.sharding import replicate, scatter
+from cardie_jax.training.step import Batch
+
+_MAX_PIXELS = 2**31 - 1
+"""What an int32 can address."""
+
+
+class Resident(NamedTuple):
+    """A set's photos end to end, for each of its views."""
+
+    pixels: dict[str, Shaped[Array, "pixels 3"]]
+    places: Int[Array, "images 3"]
+    """Each photo's first pixel, height and width."""
+
+
+def batches(stream: Stream, size: int, start: int, stop: int) -> Generator[Batch, None, None]:
+    """The batches of the steps from `start` to `stop`.
+
+    Each process makes its own share. A step sees the same examples on any number of devices.
+    """
+    devices, share = jax.device_count(), size // jax.process_count()
+    require(size % devices == 0, f"batch_size={size} must be a multiple of the {devices} devices.")
+    positions = range(start * size + jax.process_index() * share, stop * size, size)
+    room = from_lead(spare_bytes) if positions else 0
+    if room and (photos := _load(stream.images, room)):
+        columns = replicate(stream.columns)
+        for position in positions:
+            yield _cut(photos, columns, scatter(stream.draws(position, share)), stream.cropper)
+        return
+    threads = min(cores(), 16)
+    shares = grain.MapDataset.source(positions).map(lambda position: stream.read(position, share))
+    ahead = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+    with contextlib.closing(iter(shares.to_iter_dataset(ahead))) as read:
+        yield from map(scatter, read)
+
+
+def spare_bytes() -> int:
+    """How much of a device's memory the photos may take: a quarter, and none of a CPU's."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
+
+
+@functools.lru_cache(maxsize=1)  # The runs of a study share their photos.
+def _load(images: Examples, room: int) -> Resident | None:
+    """Gives up as soon as the photos read so far take twice their share of the `room`."""
+    scenes, places, pixels, used = [], [], 0, 0
+    for views in thread_map(images.__getitem__, range(len(images))):
+        height, width, _ = next(iter(views.values())).shape
+        scenes.append(views)
+        places.append((pixels, height, width))
+        pixels, used = pixels + height * width, used + sum(view.nbytes for view in views.values())
+        if pixels > _MAX_PIXELS or used > room * min(2 * len(scenes) / len(images), 1):
+            return None
+    joined = {
+        name: replicate(np.concatenate([views[name].reshape(-1, 3) for views in scenes]))
+        for name in scenes[0]
+    }
+    return Resident(joined, replicate(np.array(places, np.int32)))
+
+
+@jax.jit(static_argnames="cropper")
+def _cut(photos: Resident, columns: dict[str, Array], draws: Draws, cropper: Cropper) -> Batch:
+    first, heights, widths = photos.places[draws[:, 0]].T
+    rows = first[:, None] + widths[:, None] * cropper.pick(heights, draws, 0)
+    at = rows[:, :, None] + cropper.pick(widths, draws, 1)[:, None]
+    return {name: pixels[at] for name, pixels in photos.pixels.items()} | extras(columns, draws)
