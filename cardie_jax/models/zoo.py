@@ -1,4 +1,4 @@
-"""The pretrained models by name: what they expect, where their weights are, and on what terms.
+"""The pretrained models by name: what they expect, and where their weights are.
 
 This module is only a table, and imports no network.
 """
@@ -43,7 +43,6 @@ class ModelInfo:
     options: dict[str, Any]
     preprocessing: Preprocessing
     sources: tuple[str, ...]
-    licence: str
     task: Literal["classification", "detection", "attributes"] = "classification"
     num_classes: int = 1000
     nms_iou: float | None = None
@@ -52,7 +51,6 @@ class ModelInfo:
 LETTERBOX_GREY = 114
 IMAGENET = Preprocessing("crop", 224, 256, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _IMAGENET_V2 = dataclasses.replace(IMAGENET, short_side=232)
-_IMAGENET_TERMS = "trained on ImageNet, whose terms are for non-commercial research"
 _PLACES = "http://places2.csail.mit.edu/models_places365"
 
 
@@ -60,7 +58,7 @@ def _torchvision(
     family: str, source: str, preprocessing: Preprocessing = IMAGENET, **options: Any
 ) -> ModelInfo:
     url = source if "://" in source else f"https://download.pytorch.org/models/{source}.pth"
-    return ModelInfo(family, options, preprocessing, (url,), f"BSD-3-Clause; {_IMAGENET_TERMS}")
+    return ModelInfo(family, options, preprocessing, (url,))
 
 
 def _yolo(version: int, size: str, release: str, *, anchors: bool = False) -> ModelInfo:
@@ -69,7 +67,6 @@ def _yolo(version: int, size: str, release: str, *, anchors: bool = False) -> Mo
         options={"version": version, "size": size, "anchors": anchors},
         preprocessing=Preprocessing("letterbox", 640),
         sources=(f"https://github.com/ultralytics/{release}.pt",),
-        licence="GPL-3.0 as released, now AGPL-3.0" if anchors else "AGPL-3.0",
         task="detection",
         num_classes=80,
         nms_iou=0.65 if anchors else 0.7,
@@ -88,7 +85,6 @@ ZOO: dict[str, ModelInfo] = {
         options={"patch": 16, "epsilon": 1e-12},
         preprocessing=Preprocessing("stretch", mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5)),
         sources=("hf://google/vit-base-patch16-224/model.safetensors",),
-        licence=f"Apache-2.0; {_IMAGENET_TERMS}",
     ),
     "vit_b32": _torchvision("vit", "vit_b_32-d86f8d99", patch=32),
     "yolov5n": _yolo(5, "n", "yolov5/releases/download/v7.0/yolov5n", anchors=True),
@@ -105,7 +101,6 @@ ZOO: dict[str, ModelInfo] = {
             f"{_PLACES}/wideresnet18_places365.pth.tar",
             f"{_PLACES}/W_sceneattribute_wideresnet18.npy",
         ),
-        licence="CC BY",
         task="attributes",
         num_classes=365,
     ),
