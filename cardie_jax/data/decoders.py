@@ -10,7 +10,7 @@ import numpy as np
 import pyvips
 import simplejpeg
 from jaxtyping import Shaped
-from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin
+from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, TiffTags
 
 from cardie_jax.errors import UserError
 
@@ -35,6 +35,9 @@ UNREAD_SUFFIXES = _suffixes(
 IMAGE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
 
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xff]")
+_TIFF = re.compile(rb"II[*+]\x00|MM\x00[*+]")
+_CR2 = b"II*\x00\x10\x00\x00\x00CR\x02"
+_SENSOR_PHOTOMETRICS = 32803, 34892  # A colour filter array, and DNG's linear raw.
 _CONVERT = "convert it to TIFF or PNG"
 
 
@@ -54,7 +57,7 @@ class Stored(NamedTuple):
 
 
 def decode(data: bytes, suffix: str) -> Stored:
-    """Decodes a file by its content; only camera raw, which poses as TIFF, goes by `suffix`."""
+    """Decodes a file by its content; camera raw, with its many headers, also goes by `suffix`."""
     if not data:
         raise UnreadableImage("the file is empty")
     name, decoder = _choose(data, suffix.lower())
@@ -71,12 +74,46 @@ def decode(data: bytes, suffix: str) -> Stored:
 def _choose(data: bytes, suffix: str) -> tuple[str, Callable[[bytes], Stored]]:
     if suffix in RAW_SUFFIXES:
         return "camera raw", _raw
+    if _TIFF.match(data) and _hides_its_image(data):
+        return "camera raw or preview-first TIFF", _raw
     for name, signature, decoder in _FORMATS:
         if signature.match(data):
             return name, decoder
     if suffix in UNREAD_SUFFIXES:
         raise UnreadableImage(f"{suffix[1:].upper()} files are not read: {_CONVERT}")
     raise UnreadableImage(f"the content is not an image in a format that is read: {_CONVERT}")
+
+
+def _hides_its_image(tiff: bytes) -> bool:
+    """Whether the first image, which a TIFF reader would give, is a preview or sensor data."""
+    try:
+        tags, more_pages = _first_directory(tiff)
+    except (struct.error, OverflowError):
+        return False  # The decoder will say that it is damaged.
+    reduced = tags.get(ExifTags.Base.NewSubfileType, 0) & 1
+    return (
+        tiff.startswith(_CR2)
+        or tags.get(ExifTags.Base.PhotometricInterpretation) in _SENSOR_PHOTOMETRICS
+        or bool(reduced and (more_pages or ExifTags.Base.SubIFDs in tags))
+    )
+
+
+def _first_directory(tiff: bytes) -> tuple[dict[int, int], bool]:
+    """Each tag's value, if that is one integer, and whether another directory follows."""
+    order, big = "<" if tiff.startswith(b"II") else ">", b"+" in tiff[2:4]
+    offset, counter, entry = (
+        struct.Struct(order + code)
+        for code in (("Q", "Q", "HHQ8s") if big else ("I", "H", "HHI4s"))
+    )
+    (start,) = offset.unpack_from(tiff, offset.size)
+    (count,) = counter.unpack_from(tiff, start)
+    end = start + counter.size + count * entry.size
+    (following,) = offset.unpack_from(tiff, end)
+    tags = {
+        tag: struct.unpack_from(order + ("H" if kind == TiffTags.SHORT else "I"), value)[0]
+        for tag, kind, _, value in entry.iter_unpack(tiff[start + counter.size : end])
+    }
+    return tags, following != 0
 
 
 def _check_size(width: int, height: int) -> None:
@@ -195,7 +232,7 @@ def _raw(data: bytes) -> Stored:
 _FORMATS: list[tuple[str, re.Pattern[bytes], Callable[[bytes], Stored]]] = [
     ("JPEG", re.compile(rb"\xff\xd8\xff"), _jpeg),
     ("PNG", re.compile(rb"\x89PNG"), _vips),
-    ("TIFF", re.compile(rb"II[*+]\x00|MM\x00[*+]"), _vips),
+    ("TIFF", _TIFF, _vips),
     ("WebP", re.compile(rb"RIFF....WEBP", re.DOTALL), _vips),
     ("GIF", re.compile(rb"GIF8"), lambda data: _vips(data, fail_on="truncated")),
     ("AVIF", re.compile(rb"....ftyp(....){0,6}?avi[fs]", re.DOTALL), _vips),

@@ -134,7 +134,9 @@ def test_a_pair_with_one_rotated_side_is_aligned(tmp_path, photo):
     np.testing.assert_array_equal(before.pixels, deep(after.pixels))
 
 
-def test_raw_is_developed_without_brightening(tmp_path):
+@pytest.mark.parametrize("name", ["a.dng", "a.tif"])
+@pytest.mark.parametrize(("thumbnail", "byteorder"), [(False, "<"), (True, "<"), (True, ">")])
+def test_raw_is_developed_without_brightening(tmp_path, name, thumbnail, byteorder):
     identity = [value for i in range(9) for value in (int(i % 4 == 0), 1)]
     tags = [
         (33421, "H", 2, (2, 2)),  # The Bayer pattern, RGGB.
@@ -146,16 +148,37 @@ def test_raw_is_developed_without_brightening(tmp_path):
     ]
     mosaic = np.full((64, 96), 3277, np.uint16)  # 5% grey, which is 0.248 in sRGB.
     mosaic[::2, ::2] //= 2
-    tifffile.imwrite(tmp_path / "a.dng", mosaic, photometric="cfa", extratags=tags, subfiletype=0)
-    developed = read_image(tmp_path / "a.dng", linear=True)
+    with tifffile.TiffWriter(tmp_path / name, byteorder=byteorder) as file:
+        if thumbnail:
+            file.write(flat(200), subfiletype=1, subifds=1, extratags=tags[2:])
+        file.write(mosaic, photometric="cfa", extratags=tags, subfiletype=0)
+    developed = read_image(tmp_path / name, linear=True)
     assert (developed.dtype, developed.shape) == (np.uint16, (64, 96, 3))
     np.testing.assert_allclose(developed[32, 48] / 65535, 0.248, atol=0.003)
 
 
-def test_raw_is_never_its_thumbnail(data):
+def test_raw_is_never_its_thumbnail(data, tmp_path):
     path = data / "formats/raw_rawpy/RAW_KODAK_DC50.KDC"
     with rawpy.imread(str(path)) as raw:
         assert read_image(path).shape == raw.postprocess().shape
+    (tmp_path / "a.tif").symlink_to(path)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), read_image(path))
+
+
+@pytest.mark.parametrize("bigtiff", [False, True])
+@pytest.mark.parametrize("subifds", [0, 1])
+def test_a_tiff_is_never_its_preview(tmp_path, photo, bigtiff, subifds):
+    def read(*pages):
+        with tifffile.TiffWriter(tmp_path / "a.tif", bigtiff=bigtiff) as file:
+            for pixels, options in pages:
+                file.write(pixels, **options)
+        return read_image(tmp_path / "a.tif")
+
+    preview, reduced, first = photo[::8, ::8], {"subfiletype": 1}, {"subifds": subifds}
+    np.testing.assert_array_equal(read((photo, first), (preview, reduced)), photo)
+    np.testing.assert_array_equal(read((preview, reduced)), preview)
+    with pytest.raises(UnreadableImage, match="preview-first TIFF"):
+        read((preview, reduced | first), (photo, {}))
 
 
 def test_untagged_deep_files_are_srgb_unless_said_to_be_linear(tmp_path):
@@ -189,6 +212,8 @@ def test_heic_is_read_or_says_what_to_install(tmp_path, monkeypatch):
         ("a.png", b"", "empty"),
         ("a.jpg", b"<html>Not found</html>", "not an image"),
         ("a.nef", b"II*\x00" + bytes(99), "camera raw"),
+        ("a.tif", b"II*\x00\x10\x00\x00\x00CR\x02" + bytes(99), "camera raw"),
+        ("a.tif", b"II+\x00" + b"\xff" * 99, "the TIFF file is cut short"),
     ],
 )
 def test_what_is_not_read_has_a_reason(tmp_path, name, content, reason):
