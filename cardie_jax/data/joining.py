@@ -61,7 +61,7 @@ def _by_ending(named: Iterable[tuple[int, str]]) -> dict[_Ending, list[int]]:
 
 
 def _path(name: str) -> tuple[str, ...]:
-    plain = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").replace("+", " ")
+    plain = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").replace("+", " ")
     return tuple(part for part in split_suffix(plain)[0].split("/") if part not in ("", "."))
 
 

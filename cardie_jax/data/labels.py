@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cardie_jax.analysis.detection import Objects
+from cardie_jax.data.classes import are_indices
 from cardie_jax.data.joining import join
 from cardie_jax.data.listing import Skipped
 from cardie_jax.data.paths import as_path
@@ -17,6 +18,7 @@ from cardie_jax.data.tables import Table, read_table
 from cardie_jax.errors import UserError, require
 
 _LABEL_TITLES = "label", "class", "class_id", "class_index", "category", "target", "wnid", "synset"
+_THOUSANDS = r"[1-9]\d{0,2}(?:[,.' ]\d{3})+"
 
 
 class Labels(NamedTuple):
@@ -55,10 +57,19 @@ def _table(path: Path, names: Sequence[str]) -> Labels:
     others = [title for title in table.cells if title and title != table.name_column]
     column = others[0] if len(others) == 1 else table.column(*_LABEL_TITLES)
     labels = table.categories(column)
+    _refuse_thousands(table, column)
     found = _classes(
         names, join(names, table, labels.to_frame())[column], f"it has no label in {path.name}"
     )
     return _noting_absent(found, table.names()[labels.notna()].nunique(), path)
+
+
+def _refuse_thousands(table: Table, column: str) -> None:
+    """Among class indices, 1,281 or 1.281 would become a class of its own."""
+    words = table.keywords(column)
+    grouped = words.str.fullmatch(_THOUSANDS)
+    if (rest := words[~grouped & (words != "")].unique().tolist()) and are_indices(rest):
+        table.refuse(column, grouped, "is not a class index in plain digits")
 
 
 def _noting_absent(labels: Labels, listed: int, path: Path) -> Labels:
@@ -86,22 +97,30 @@ def _coco(path: Path, names: Sequence[str]) -> Labels:
 
 
 def _parse_coco(content: Any) -> tuple[tuple[str, ...], list[str], list[Objects]]:
-    categories = dict(sorted((entry["id"], entry["name"]) for entry in content["categories"]))
+    categories = dict(sorted((_id(entry["id"]), entry["name"]) for entry in content["categories"]))
     index = {id_: position for position, id_ in enumerate(categories)}
     by_image = defaultdict(list)
     for entry in content["annotations"]:
-        by_image[entry["image_id"]].append(entry)
+        by_image[_id(entry["image_id"])].append(entry)
 
     def objects(image: dict) -> Objects:
-        entries = by_image[image["id"]]
+        entries = by_image[_id(image["id"])]
         boxes = np.array([entry["bbox"] for entry in entries], float).reshape(len(entries), 4)
+        width, height = float(image["width"]), float(image["height"])
+        if not (np.isfinite(boxes).all() and 0 < width < np.inf and 0 < height < np.inf):
+            raise ValueError(f"{image['file_name']} lacks a number in its size or in a box")
         boxes[:, 2:] += boxes[:, :2]
         return Objects(
-            boxes / np.tile([image["width"], image["height"]], 2),
-            np.array([index[entry["category_id"]] for entry in entries], int),
-            np.array([entry.get("iscrowd", 0) for entry in entries], bool),
-            image["width"] / image["height"],
+            boxes / np.tile([width, height], 2),
+            np.array([index[_id(entry["category_id"])] for entry in entries], int),
+            np.array([int(entry.get("iscrowd") or 0) for entry in entries], bool),
+            width / height,
         )
 
     images = content["images"]
     return tuple(categories.values()), [i["file_name"] for i in images], list(map(objects, images))
+
+
+def _id(value: Any) -> Any:
+    """Converters write the same id as 7 in one place and as "7" in another."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value

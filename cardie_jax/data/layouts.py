@@ -5,10 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
+from cardie_jax.data.joining import join
 from cardie_jax.data.listing import Skipped, list_images, split_suffix
 from cardie_jax.data.pairing import pair_names
 from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import PairSettings, Source, path_field
+from cardie_jax.data.tables import read_table
 from cardie_jax.errors import UserError, require_choice
 
 CATEGORIES = "location", "time", "light", "subject"
@@ -84,11 +88,11 @@ def fivek_layout(settings: DatasetSettings) -> Layout:
     names, unlisted = list_images(inputs)
     paths = {Path(name).name: inputs / name for name in names}
     partners, skipped = pair_names(sorted(paths), list_images(targets)[0])
-    categories = _fivek_categories(as_path(settings.inputs) / "categories.txt")
+    categories = _fivek_categories(as_path(settings.inputs) / "categories.txt", list(partners))
     entries = {}
     for name, partner in partners.items():
         stem = split_suffix(name)[0]
-        entries[stem] = Entry(paths[name], targets / partner, categories=categories.get(stem, ()))
+        entries[stem] = Entry(paths[name], targets / partner, categories=categories.get(name, ()))
     return Layout("fivek", entries, unlisted + skipped, register=True)
 
 
@@ -122,7 +126,14 @@ def _find(settings: DatasetSettings, *places: str) -> Path:
     )
 
 
-def _fivek_categories(path: Path) -> dict[str, tuple[str, ...]]:
-    lines = path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else []
-    rows = ([cell.strip() for cell in line.rsplit(",", len(CATEGORIES))] for line in lines)
-    return {name: tuple("unknown" if c == "None" else c for c in cells) for name, *cells in rows}
+def _fivek_categories(path: Path, names: list[str]) -> dict[str, tuple[str, ...]]:
+    """The `CATEGORIES` of those of `names` that the file lists, if there is such a file."""
+    if not path.exists():
+        return {}
+    table = read_table(path, implied=("name", *CATEGORIES))
+    words = pd.DataFrame({title: table.keywords(table.column(title)) for title in CATEGORIES})
+    for title in CATEGORIES:
+        if (words[title] == "").all():
+            raise UserError(f"{path} has no {title}: give a name, then {', '.join(CATEGORIES)}.")
+    found = join(names, table, words.replace(["none", ""], "unknown")).set_axis(names).dropna()
+    return {name: tuple(cells) for name, *cells in found.itertuples()}

@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ MAX_BYTES = 2**30
 _NAME_COLUMN = re.compile(r"(image|img|file|photo|input)?_?(name|path|file|filename)?s?")
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _BLANK = ("", "nan", "na", "n/a", "#n/a", "null")
+_FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,11 +74,15 @@ class Table:
 
     def categories(self, column: str) -> pd.Series:
         """A column of labels, missing for a blank. Case, spacing and 1 or 1.0 do not matter."""
+        self.refuse(column, self.cells[column].isin(_FORMULA_ERRORS), "is a spreadsheet's error")
         values, is_text = self.as_numbers(column)
         numbers = values.map("{:.15g}".format, na_action="ignore").astype("str")
         text = self.cells[column].where(is_text, numbers)
-        plain = text.str.normalize("NFKC").str.casefold().str.split().str.join(" ").str.rstrip(".")
-        return text.groupby(plain).transform("min")
+        return text.groupby(_plain(text)).transform("min")
+
+    def keywords(self, column: str) -> pd.Series:
+        """A column in lower case and plain spelling, to look up among known words."""
+        return _plain(self.cells[column])
 
     def refuse(self, column: str, wrong: pd.Series | np.ndarray, problem: str) -> None:
         """Raises for the first cell of `column` that is `wrong`."""
@@ -93,15 +98,19 @@ def column_key(title: str) -> str:
     return re.sub(r"[\s_-]+", "_", title.strip().lower())
 
 
-def read_table(path: str | Path) -> Table:
-    """Reads a UTF-8 table with commas, semicolons, tabs or bars, below any title lines."""
+def read_table(path: str | Path, implied: Sequence[str] = ()) -> Table:
+    """Reads a UTF-8 table with commas, semicolons, tabs or bars, below any title lines.
+
+    `implied` are the columns of a kind of file that comes without titles. They hold unless a row
+    names most of them.
+    """
     path = as_path(path)
     try:
         require(path.stat().st_size <= MAX_BYTES, f"{path} is above the limit of 1 GiB: split it.")
         text = path.read_text(encoding="utf-8-sig")
         head = list(itertools.islice(io.StringIO(text[: 2**24]), 200))
         delimiter = max(",;\t|", key=lambda candidate: _regularity(head, candidate))
-        line, titles = _header(head, delimiter, path)
+        line, titles = _header(head, delimiter, path, implied)
         cells = _body(text[sum(map(len, head[:line])) :], delimiter, line, len(titles))
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; give a CSV file.") from error
@@ -110,6 +119,11 @@ def read_table(path: str | Path) -> Table:
     except (csv.Error, pd.errors.ParserError) as error:
         raise UserError(f"{path} is not a regular table: {str(error).strip()}.") from error
     return Table(path, _titled(cells, titles, path), decimal_comma=delimiter != ",")
+
+
+def _plain(text: pd.Series) -> pd.Series:
+    folded = text.str.normalize("NFKC").str.casefold()
+    return folded.str.replace(r"\s+", " ", regex=True).str.rstrip(".")
 
 
 def _rows(lines: Iterable[str], delimiter: str) -> list[tuple[int, list[str]]]:
@@ -125,9 +139,15 @@ def _regularity(lines: list[str], delimiter: str) -> tuple[int, bool]:
     return (count, delimiter != ",") if width > 1 else (0, delimiter == ",")
 
 
-def _header(lines: list[str], delimiter: str, path: Path) -> tuple[int, list[str]]:
+def _header(
+    lines: list[str], delimiter: str, path: Path, implied: Sequence[str]
+) -> tuple[int, list[str]]:
     """The first row that has a title for every column in use, but perhaps an index's."""
     rows = _rows(lines, delimiter)
+    named = (len({*map(column_key, row)}.intersection(implied)) for _, row in rows)
+    if implied and 2 * max(named, default=0) <= len(implied):
+        require(rows, f"{path} is empty: fill it in or remove it.")
+        return 0, _widened(list(implied), rows)
     require(len(rows) > 1, f"{path} needs a row of column titles, and rows below it.")
     filled = Counter(i for _, row in rows for i, cell in enumerate(row) if cell)
     used = sorted(i for i, count in filled.items() if 2 * count > len(rows))
@@ -141,7 +161,11 @@ def _header(lines: list[str], delimiter: str, path: Path) -> tuple[int, list[str
         (numbered or 2 * len(numbers) < len(used)) and not any(split_suffix(t)[1] for t in titles),
         f"{path}, line {line}: this row holds data, so add a row of column titles above it.",
     )
-    return line, titles + [""] * (max(len(row) for _, row in rows) - len(titles))
+    return line, _widened(titles, rows)
+
+
+def _widened(titles: list[str], rows: list[tuple[int, list[str]]]) -> list[str]:
+    return titles + [""] * (max(len(row) for _, row in rows) - len(titles))
 
 
 def _body(text: str, delimiter: str, header_line: int, width: int) -> pd.DataFrame:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import pandas as pd
 
 from cardie_jax.analysis.router import Router
-from cardie_jax.analysis.sweep import ROUTER, Sweep
+from cardie_jax.analysis.sweep import ROUTER, Cell, Sweep
 from cardie_jax.data.paths import as_path
 from cardie_jax.data.source import path_field
+from cardie_jax.data.tables import read_table
 from cardie_jax.data.writing import write_table
-from cardie_jax.errors import require
+from cardie_jax.errors import UserError, require
 from cardie_jax.report.adverse import adverse_page
 from cardie_jax.report.page import write_page
 from cardie_jax.tasks.presets import configure
@@ -92,11 +93,17 @@ class AdverseConfig(Task, SweepSettings):
 
 
 def _read_results(folder: str) -> pd.DataFrame:
+    """What the plots of changes need of another sweep's results."""
     path = as_path(folder) / "results.csv"
     require(path.is_file(), f"There is no {path}: compare with the workdir of a finished sweep.")
-    with path.open("rb") as file:
-        results = pd.read_csv(file, converters={"model": str, "family": str})
-    require("family" in results, f"{path} is not adverse's: compare with another workdir.")
+    table = read_table(path)
+    metric = table.find("accuracy", "map")
+    if metric is None:
+        raise UserError(f"{path} has no column accuracy or map: compare with adverse's workdir.")
+    results = table.cells[[table.column(title) for title in ("family", *Cell._fields)]]
+    results = results.assign(**{metric: table.numbers(metric)})
+    for column in results:
+        table.refuse(column, results[column].isna() | (results[column] == ""), "is missing")
     return results
 
 

@@ -156,7 +156,7 @@ class Planner:
             return self._table["split"].map(_PARTS).fillna(UNUSED).to_numpy(object)
         table = read_table(self._settings.split)
         column = table.column("split", "part", "set", "subset")
-        parts = table.cells[column].str.lower().map(_PARTS | {UNUSED: UNUSED})
+        parts = table.keywords(column).map(_PARTS | {UNUSED: UNUSED})
         table.refuse(column, parts.isna(), "is not train, validation or test")
         joined = join(self._table["image"], table, parts.to_frame())
         return joined[column].fillna(UNUSED).to_numpy(object)

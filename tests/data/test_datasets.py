@@ -7,9 +7,9 @@ import tifffile
 from PIL import Image
 
 from cardie_jax.data.datasets import open_dataset
-from cardie_jax.data.layouts import DatasetSettings
+from cardie_jax.data.layouts import DatasetSettings, fivek_layout
 from cardie_jax.data.reading import read_image
-from cardie_jax.data.writing import write_image
+from cardie_jax.data.writing import write_bytes, write_image
 from cardie_jax.errors import UserError
 
 
@@ -113,6 +113,52 @@ def test_fivek_is_developed_and_registered(tmp_path, load, photo, raw):
     ]
     np.testing.assert_array_equal(images[0]["input"], developed[4:-8, 10:-2])
     np.testing.assert_array_equal(images[0]["target"] // 257, photo[4:-8, 10:-2])
+
+
+FIVEK = "a0001-x,outdoor,None,sun_sky,nature\na0002-y 1,indoor,day,mixed,people\n"
+
+
+def fivek_categories(root, text):
+    for name in "a0001-x", "a0002-y 1", "a0003-z":
+        for path in root / f"dng/{name}.dng", root / f"tiff16_c/{name}.tif":
+            write_bytes(path, b"never decoded")
+    (root / "categories.txt").write_bytes(text.encode())
+    layout = fivek_layout(DatasetSettings(inputs=str(root)))
+    return [entry.categories for entry in layout.entries.values()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + FIVEK.replace("\n", ",\r\n\r\n"),
+        FIVEK.replace(",", ";").replace("None", ""),
+        FIVEK.replace(",", "\t").upper(),
+        FIVEK.replace("a0001-x", '"a0001-x.dng"'),
+        "FiveK\n\n" + FIVEK,
+        "Subject,Name,Location,Time,Light\n"
+        "nature,a0001-x,outdoor,unknown,sun_sky\npeople,a0002-y+1,indoor,day,mixed\n",
+    ],
+)
+def test_fivek_categories_as_people_save_them(tmp_path, text):
+    assert fivek_categories(tmp_path, text) == [
+        ("outdoor", "unknown", "sun_sky", "nature"),
+        ("indoor", "day", "mixed", "people"),
+        (),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        (FIVEK.replace("\n", ",seen\n"), "line 1: column 6 has no title"),
+        ("a0001-x,outdoor,day,mixed\n", "has no subject"),
+        (FIVEK.replace("a000", "b000"), "names none of the images"),
+    ],
+)
+def test_unclear_fivek_categories_name_the_cause(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        fivek_categories(tmp_path, text)
 
 
 def test_fivek_takes_inputs_that_are_already_developed(tmp_path, load, photo):

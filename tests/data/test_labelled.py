@@ -9,6 +9,7 @@ from cardie_jax.data.classes import COCO_CLASSES, class_indices
 from cardie_jax.data.decoders import UnreadableImage
 from cardie_jax.data.framing import frame
 from cardie_jax.data.labelled import LabelSettings, open_labelled
+from cardie_jax.data.labels import read_labels
 from cardie_jax.errors import UserError
 from cardie_jax.models.zoo import IMAGENET, LETTERBOX_GREY, Preprocessing
 from tests.files import flat, save
@@ -39,6 +40,33 @@ def test_a_table_is_joined_by_name_and_its_gaps_are_listed(tmp_path):
     classes, truths, skipped = labelled(inputs=tmp_path, labels=table).labels
     assert {name: classes[index] for name, index in truths.items()} == {"a.png": "12", "b.png": "7"}
     assert [image for image, _ in skipped] == ["c.png", "labels.csv"]
+
+
+def labels_in(folder, cells):
+    rows = [f"{name}.png;{cell}" for name, cell in zip("abc", cells, strict=True)]
+    (folder / "labels.csv").write_text("\n".join(["image;label", *rows]))
+    return read_labels(str(folder / "labels.csv"), ["a.png", "b.png", "c.png"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [(["0.000", "1.000", "12.000"], ("0", "1", "12")), (["10", "2", "Q"], ("10", "2", "Q"))],
+)
+def test_labels_may_have_decimals_or_mix_numbers_and_names(tmp_path, cells, classes):
+    assert labels_in(tmp_path, cells).classes == classes
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["", "", ""], "No image has a label"),
+        (["cat", "#REF!", "dog"], "line 3: '#REF!' under 'label' is a spreadsheet's error"),
+        *[(["7", "", f"1{mark}281"], "line 4: .* in plain digits") for mark in ",.\xa0"],
+    ],
+)
+def test_unclear_labels_name_the_cause(tmp_path, cells, message):
+    with pytest.raises(UserError, match=message):
+        labels_in(tmp_path, cells)
 
 
 def test_images_without_any_labels_are_refused(tmp_path):
@@ -89,6 +117,32 @@ def test_broken_annotations_are_refused(tmp_path, text):
     content["annotations"][0]["bbox"] = [1, 2]
     settings["labels"].write_text(text or json.dumps(content))
     with pytest.raises(UserError, match="not in COCO's format"):
+        labelled(**settings)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_annotations_as_windows_and_converters_write_them(tmp_path, encoding):
+    image = {"id": 7, "file_name": "val\\café.jpg", "width": "64", "height": 32.0}
+    box = {"image_id": "7", "category_id": 10.0, "bbox": ["16", 8, 16, 8], "iscrowd": "0"}
+    categories = [{"id": "10", "name": "bus"}, {"id": "3", "name": "car"}]
+    content = {"images": [image], "annotations": [box], "categories": categories}
+    path = tmp_path / "BOXES.JSON"
+    path.write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding, newline="\r\n")
+    classes, truths, _ = read_labels(str(path), ["café.jpg"])
+    assert classes == ("car", "bus")
+    found = [part.tolist() for part in truths["café.jpg"][:3]]
+    assert found == [[[0.25, 0.25, 0.5, 0.5]], [1], [False]]
+
+
+@pytest.mark.parametrize(
+    ("part", "change"), [("annotations", {"bbox": [None, 1, 2, 3]}), ("images", {"height": 0})]
+)
+def test_a_box_or_size_without_a_number_names_its_image(tmp_path, part, change):
+    settings = coco_set(tmp_path)
+    content = json.loads(settings["labels"].read_text())
+    content[part][1] |= change
+    settings["labels"].write_text(json.dumps(content))
+    with pytest.raises(UserError, match=r"1\.png lacks a number"):
         labelled(**settings)
 
 

@@ -94,6 +94,11 @@ def test_names_join_however_they_are_spelled(table):
     assert labels(read, names) == ["x", "z", "y", "?", "w", "?"]
 
 
+def test_a_no_break_space_in_a_name_is_a_space(table):
+    read = table("image,label\na\xa01.png,x\nb 2.png,y\n")
+    assert labels(read, ["a 1.png", "b\u202f2.png"]) == ["x", "y"]
+
+
 def test_an_exact_name_settles_a_shared_stem(table):
     assert labels(table("image,label\na.png,x\na.jpg,y\n"), ["a.jpg", "a.png"]) == ["y", "x"]
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cardie_jax.data.writing import write_bytes
 from cardie_jax.errors import UserError
 from cardie_jax.models import resnet
 from cardie_jax.tasks.adverse import adverse
@@ -114,6 +115,41 @@ def test_a_sweep_resumes_notices_changes_and_serves_route(tmp_path, network, sco
     settings |= {"router": tmp_path / "r", "reuse": tmp_path / "a", "compare": tmp_path / "a"}
     assert cardie("adverse", tmp_path / "b", **settings) == 0
     assert scored == [4, 2, 6]
+
+
+DETECTOR = """\
+model,family,condition,enhancer,map,images
+yolov5n,yolov5,original,none,28.5,8
+yolov5n,yolov5,original,equalize,26.25,8
+"""
+
+
+def test_compare_reads_results_that_a_spreadsheet_saved(folders, tmp_path):
+    def report(name, text):
+        write_bytes(tmp_path / name / "results.csv", text.encode())
+        settings = {"conditions": "", "enhancers": "equalize", "compare": tmp_path / name}
+        adverse(folders, **TINT, **settings, workdir=tmp_path / "out")
+        return (tmp_path / "out/report.html").read_text()
+
+    saved = DETECTOR.replace(",", ";").replace(".", ",").replace("map", "mAP").replace("\n", "\r\n")
+    clean = report("clean", DETECTOR)
+    assert "By task." in clean
+    assert report("saved", "\ufeffMy results\r\n" + saved) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "needs a row of column titles"),
+        ("arm,psnr\nnone,20\n", "no column accuracy or map"),
+        (DETECTOR.replace("28.5", "#VALUE!"), "line 2: '#VALUE!' under 'map' is not a number"),
+        (DETECTOR + "Total,,,,54.75,16\n", "line 4: '' under 'family' is missing"),
+    ],
+)
+def test_unclear_results_to_compare_name_the_cause(folders, tmp_path, text, message):
+    (tmp_path / "results.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        adverse(folders, **TINT, compare=tmp_path)
 
 
 def test_batch_statistics_hide_darkness(folders, network):

@@ -57,7 +57,7 @@ def test_held_out_images_do_not_move_the_profile(photos):
 
 def test_a_table_gives_the_split_and_validation_is_set_aside(photos, tmp_path):
     names = list(photos)[:50]
-    path = table(tmp_path / "a.csv", file=names, Split=["Test"] * 10 + ["TRAIN"] * 40)
+    path = table(tmp_path / "a.csv", file=names, Split=["Test."] * 10 + ["TRAIN"] * 40)
     parts = planner(photos, split=path).split().images["part"]
     assert parts.value_counts().to_dict() == {
         "train": 36,
