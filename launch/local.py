@@ -11,11 +11,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 
 _LOOPBACK = "127.0.0.1"
 _GRACE_SECONDS = 1.0  # For the others to say why they stop, before they are killed.
 _POLL_SECONDS = 0.05
+_EXPLAINED = 2, 130  # The statuses of a mistake and of Ctrl-C, which each process reports.
 
 
 def main() -> int:
@@ -47,23 +49,36 @@ def job_commands(processes: int, args: list[str]) -> list[list[str]]:
 
 
 def supervise(commands: list[list[str]]) -> int:
-    """Runs the commands together until all succeed, one fails, or a signal arrives."""
+    """Runs the commands together, and returns the job's exit status.
+
+    All meet the same mistakes, so only the first writes to stderr as it goes. What the others
+    wrote is shown if the job fails and the first has not said why.
+    """
     failures: list[int] = []  # As `Popen.returncode`, where a signal is negative.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda number, _: failures.append(-number))
-    running: list[subprocess.Popen[bytes]] = []
-    try:
-        for command in commands:
-            running.append(subprocess.Popen(command))
-        while running and not failures:
-            time.sleep(_POLL_SECONDS)
-            ended = [process for process in running if process.poll() is not None]
-            failures.extend(process.returncode for process in ended if process.returncode)
-            running = [process for process in running if process not in ended]
-    finally:
-        _end(running)
+    started: list[subprocess.Popen[bytes]] = []
+    with tempfile.TemporaryFile("a+b") as held:
+        try:
+            for command in commands:
+                started.append(subprocess.Popen(command, stderr=held if started else None))
+            _wait(started, failures)
+        finally:
+            _end(started)
+        if failures and started[0].returncode not in _EXPLAINED:
+            held.seek(0)
+            sys.stderr.buffer.writelines(held)
     status = failures[0] if failures else 0
     return 128 - status if status < 0 else status
+
+
+def _wait(running: list[subprocess.Popen[bytes]], failures: list[int]) -> None:
+    """Until all have succeeded, or a failure or a signal has been added to `failures`."""
+    while running and not failures:
+        time.sleep(_POLL_SECONDS)
+        ended = [process for process in running if process.poll() is not None]
+        failures.extend(process.returncode for process in ended if process.returncode)
+        running = [process for process in running if process not in ended]
 
 
 def _end(processes: list[subprocess.Popen[bytes]]) -> None:

@@ -4,7 +4,10 @@ Every process runs the same command and must make these calls in the same order.
 process 0, reads and writes results, so the hosts need no common disk.
 """
 
+import contextlib
+import os
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -36,7 +39,9 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         if coordinator.startswith(("127.", "localhost:")):  # The default is every interface.
             settings["coordinator_bind_address"] = coordinator
     jax.distributed.initialize(coordinator, **settings)
-    _gather(lambda: None)  # The first exchange sets up connections, and must not be kept waiting.
+    # The first exchange sets up connections, and must not be kept waiting. Gloo announces them.
+    with _without_stdout() if jax.default_backend() == "cpu" else contextlib.nullcontext():
+        _gather(lambda: None)
 
 
 def is_lead() -> bool:
@@ -63,6 +68,18 @@ def map_shards(function: Callable[[T], R], shards: Sequence[T]) -> Iterator[R]:
     for start in range(0, len(shards), count):
         dealt = shards[start : start + count]
         yield from _gather(lambda: function(dealt[me]) if me < len(dealt) else None)[: len(dealt)]  # noqa: B023
+
+
+@contextlib.contextmanager
+def _without_stdout() -> Iterator[None]:
+    """Discards what C++ code prints, which `contextlib.redirect_stdout` cannot reach."""
+    sys.stdout.flush()
+    with open(os.dup(1), "wb") as original, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 1)
 
 
 def _processes() -> int:

@@ -25,8 +25,8 @@ if "ACT" in os.environ:
 """
 
 
-def local(machine, *args, **env):
-    (machine.checkout / "cardie_jax/main.py").write_text(CARDIE)
+def local(machine, *args, program=CARDIE, **env):
+    (machine.checkout / "cardie_jax/main.py").write_text(program)
     return machine.run(sys.executable, LAUNCH / "local.py", *args, cwd=machine.checkout, **env)
 
 
@@ -60,6 +60,22 @@ def test_a_failure_or_an_interrupt_ends_every_process(machine, act, status):
     for process in started(machine):
         with pytest.raises(ProcessLookupError):
             os.kill(process["pid"], 0)
+
+
+MISTAKE = """
+import sys, time
+if sys.argv[-1] not in {meeting}:
+    time.sleep(20)
+print("error: no such folder", file=sys.stderr)
+sys.exit(2)
+"""
+
+
+@pytest.mark.parametrize("meeting", [(0, 1, 2), (0,), (2,)])
+def test_a_mistake_is_printed_once_whichever_processes_meet_it(machine, meeting):
+    program = MISTAKE.format(meeting=[f"--process_id={i}" for i in meeting])
+    done = local(machine, "--processes=3", "--", "--config=audit", program=program)
+    assert (done.returncode, done.stderr) == (2, "error: no such folder\n")
 
 
 @pytest.mark.parametrize(

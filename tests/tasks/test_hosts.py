@@ -73,6 +73,7 @@ def test_an_audit_survives_a_lost_process_and_equals_one_process(job, lit_set, t
     statuses, outputs = job("audit", tmp_path / "two", [SMALL_SHARDS] * 2, **settings)
     assert statuses == [0, 0], outputs
     assert ["Report:" in output for output in outputs] == [True, False]
+    assert "Gloo" not in "".join(outputs)
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     assert cardie("audit", tmp_path / "one", **settings) == 0
     for name in ("images.csv", "profile.json", "skipped.csv", "summary.json"):
