@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -74,7 +75,7 @@ def map_shards(function: Callable[[T], R], shards: Sequence[T]) -> Iterator[R]:
 def _without_stdout() -> Iterator[None]:
     """Discards what C++ code prints, which `contextlib.redirect_stdout` cannot reach."""
     sys.stdout.flush()
-    with open(os.dup(1), "wb") as original, open(os.devnull, "wb") as nowhere:
+    with os.fdopen(os.dup(1), "wb") as original, Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         try:
             yield
