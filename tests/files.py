@@ -29,6 +29,11 @@ def flat(color, size=(24, 32), dtype=np.uint8):
     return np.full((*size, 3), color, dtype)
 
 
+def ramp(number, size=(16, 24)):
+    """A picture that no library's version can change."""
+    return (np.arange(size[0] * size[1] * 3).reshape(*size, 3) * (number + 1) % 251).astype("u1")
+
+
 def scene(rng, tint=(1, 1, 1), size=(64, 96)):
     """A smooth random picture, unlike any other."""
     coarse = rng.uniform(30, 255, (8, 12)).astype(np.float32)

@@ -113,6 +113,11 @@ def prepared_builder(settings: DatasetSettings) -> tfds.core.DatasetBuilder:
             "a prepared set's name with its data_dir, or the folder of its dataset_info.json."
         ) from error
     require(
+        builder.info.name != CardiePhotos.name or builder.info.version == CardiePhotos.VERSION,
+        f"dataset={name} has version {builder.info.version}, and this release reads "
+        f"{CardiePhotos.VERSION}: upgrade cardie_jax, or set inputs to prepare it again.",
+    )
+    require(
         builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD,
         f"dataset={name} is not stored as ArrayRecord: "
         "prepare it with `tfds build --file_format=array_record`.",

@@ -17,7 +17,7 @@ from typing import Any
 from cardie_jax.data.parallel import progress, thread_map
 from cardie_jax.data.paths import as_path, cache_folder, is_remote, stamp
 from cardie_jax.data.writing import atomic
-from cardie_jax.errors import require
+from cardie_jax.errors import UserError, require
 
 MANIFEST = ".cardie_manifest.json"
 SECONDS_BETWEEN_PUSHES = 30.0
@@ -116,13 +116,15 @@ class Mirror:
     def _read_manifest(self) -> Versions:
         if not (path := self._remote / MANIFEST).exists():
             return {}
-        saved = json.loads(path.read_bytes())
-        require(
-            saved["version"] == _FORMAT,
-            f"{self._remote} is of a later release: upgrade cardie_jax.",
-        )
+        damaged = f"{path} is damaged: use another folder."
+        try:
+            saved = json.loads(path.read_bytes())
+            version = saved["version"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(damaged) from error
+        require(version == _FORMAT, f"{self._remote} is of a later release: upgrade cardie_jax.")
         inside = all((self.local / n).resolve().is_relative_to(self.local) for n in saved["files"])
-        require(inside, f"{path} is damaged: use another folder.")
+        require(inside, damaged)
         return saved["files"]
 
     def _download(self, name: str) -> None:

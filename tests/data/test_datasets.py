@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,10 @@ from cardie_jax.data.layouts import DatasetSettings, fivek_layout
 from cardie_jax.data.reading import read_image
 from cardie_jax.data.writing import write_bytes, write_image
 from cardie_jax.errors import UserError
+from tests.files import ramp
+
+PREPARED_V1 = Path(__file__).with_name("prepared_v1")
+"""Written by release 0.1.0. Add a fixture for a new version; never edit this one."""
 
 
 @pytest.fixture
@@ -180,6 +185,38 @@ def test_hdrplus_is_developed_and_registered(tmp_path, load, photo):
     np.testing.assert_array_equal(images[0]["input"], developed[9:-3, 2:-14])
     final = np.asarray(Image.open(results / "0006_20160721/final.jpg"))
     np.testing.assert_allclose(images[0]["target"] / 257, final, atol=1)
+
+
+def test_a_set_of_version_1_opens_whole(load):
+    images = load(dataset=str(PREPARED_V1))
+    assert images.table.fillna("").to_numpy().tolist() == [
+        ["a", "train", "outdoor", "day", "sun_sky", "nature"],
+        ["b", "train", "", "", "", ""],
+        ["d", "test", "", "", "", ""],
+    ]
+    assert images.table.columns.tolist() == [
+        "image",
+        "split",
+        "location",
+        "time",
+        "light",
+        "subject",
+    ]
+    assert images.skipped == [("c", "the file is empty")]
+    assert images.fingerprint == "6bf40c32614e"
+    for i in range(3):
+        expected = ramp(i, (4, 6)).astype(np.uint16)
+        np.testing.assert_array_equal(images[i]["input"], expected * 3, strict=True)
+        np.testing.assert_array_equal(images[i]["target"], expected * 257, strict=True)
+
+
+def test_a_set_of_another_version_is_refused(tmp_path, load):
+    info = shutil.copytree(PREPARED_V1, tmp_path / "set") / "dataset_info.json"
+    later = info.read_text().replace('"1.0.0"', '"2.0.0"')
+    info.unlink()  # The copy may be read-only.
+    info.write_text(later)
+    with pytest.raises(UserError, match=r"has version 2\.0\.0, and this release reads 1\.0\.0"):
+        load(dataset=str(info.parent))
 
 
 def test_any_prepared_set_opens_by_name_or_folder(tmp_path, load, photo):

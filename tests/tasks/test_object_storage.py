@@ -97,6 +97,32 @@ def test_a_push_that_is_cut_short_leaves_the_last_whole_state(
     assert files(Mirror(as_path(bucket) / "run")) == ["1", "1/a", "1/b"]
 
 
+MANIFEST_V1 = b'{"version": 1, "files": {"a.csv": [1, 1700000000000000000], "b/c": [2, 0]}}'
+
+
+def test_a_manifest_of_version_1_opens_whole(storage, bucket):
+    objects = {".cardie_manifest.json": MANIFEST_V1, "a.csv": b"a", "b/c": b"bc", "cut": b"x"}
+    storage.pipe({f"{bucket}/{name}": content for name, content in objects.items()})
+    mirror = Mirror(as_path(bucket))
+    files = {p.relative_to(mirror.local).as_posix(): p for p in mirror.local.rglob("*")}
+    assert {
+        name: (p.read_bytes(), p.stat().st_mtime) for name, p in files.items() if p.is_file()
+    } == {
+        "a.csv": (b"a", 1_700_000_000),
+        "b/c": (b"bc", 0),
+    }
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [(b'{"version": 2}', "later release"), (MANIFEST_V1[:30], "damaged"), (b"[]", "damaged")],
+)
+def test_another_manifest_is_refused(storage, bucket, manifest, message):
+    storage.pipe(f"{bucket}/{MANIFEST}", manifest)
+    with pytest.raises(UserError, match=message):
+        Mirror(as_path(bucket))
+
+
 def test_a_manifest_cannot_write_outside_its_folder(storage, bucket):
     storage.pipe(
         f"{bucket}/{MANIFEST}", json.dumps({"version": 1, "files": {"../x": [1, 1]}}).encode()

@@ -1,0 +1,114 @@
+"""Checkpoints of format 1 open and resume. Add fixtures for a new format; never edit these.
+
+A fixture has a run's settings, its record, and the name, type and shape of each leaf. The tests
+write it with Orbax alone, and fill each leaf with a number of its own.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from flax import nnx
+
+from cardie_jax.models.pretrained import build_model
+from cardie_jax.models.restorers import build_restorer
+from cardie_jax.models.zoo import ZOO
+from cardie_jax.tasks.classifier_trainer import ClassifierTrainer
+from cardie_jax.tasks.presets import load_config
+from cardie_jax.tasks.settings import override
+from cardie_jax.tasks.trainer import Trainer
+from cardie_jax.training import loop
+from cardie_jax.training.checkpoints import Checkpoints, _by_name, load_model
+from cardie_jax.training.classification import load_classifier
+from tests.files import ramp, save
+
+FIXTURES = Path(__file__).with_name("checkpoints_v1")
+
+
+def write_checkpoint(workdir, pinned):
+    """Returns the two items of arrays."""
+    best = pinned["parameters"] | pinned["statistics"]
+    state = pinned["others"] | {f"model.{name}": leaf for name, leaf in best.items()}
+    for moment in pinned["moments"]:
+        state |= {f"{moment}.{name}": leaf for name, leaf in pinned["parameters"].items()}
+    items = {"state": filled(state, 2), "best": filled(best, 1000)}
+    step = pinned["record"]["best_step"]
+    items["state"]["step"][...] = step
+    args = {name: ocp.args.StandardSave(leaves) for name, leaves in items.items()}
+    with ocp.CheckpointManager(workdir / "checkpoints") as manager:
+        manager.save(
+            step, args=ocp.args.Composite(**args, record=ocp.args.JsonSave(pinned["record"]))
+        )
+    return items
+
+
+def filled(layout, first):
+    return {
+        name: np.full(shape, number, dtype)
+        for number, (name, (dtype, *shape)) in enumerate(layout.items(), first)
+    }
+
+
+def train(root, pinned):
+    """Trains in `root / "run"`, as the fixture's command does."""
+    names = [f"{'ab'[i % 2]}/{i}.png" for i in range(6)]
+    for i, name in enumerate(names):
+        save(root / "inputs" / name, ramp(i))
+        save(root / "targets" / name, ramp(i + 1))
+    parts = ["train"] * 4 + ["validation", "test"]
+    (root / "split.csv").write_text("\n".join(["image,split", *map("{},{}".format, names, parts)]))
+    config = load_config(pinned["preset"])
+    paths = {setting: root / name for setting, name in pinned["paths"].items()}
+    override(config, pinned["settings"] | paths)
+    classifies = config.network in ZOO
+    trainer = (ClassifierTrainer if classifies else Trainer)(config)
+    split = trainer.planner.split()
+    plan = trainer.planner.plan(split, config.resample, config.seed)
+    return trainer.train(split, plan, *([] if classifies else [config.seed]), root / "run")
+
+
+def assert_leaves(tree, expected):
+    found = jax.device_get(_by_name(tree))
+    assert found.keys() == expected.keys()
+    for name, leaf in expected.items():
+        np.testing.assert_array_equal(found[name], leaf, strict=True, err_msg=name)
+
+
+@pytest.mark.parametrize("kind", ["hdrnet", "nafnet", "classifier"])
+def test_a_run_of_format_1_opens_and_resumes(tmp_path, monkeypatch, kind):
+    pinned, run = json.loads((FIXTURES / f"{kind}.json").read_text()), tmp_path / "run"
+    items = write_checkpoint(run, pinned)
+    model = load_classifier(run)[0] if kind == "classifier" else load_model(run)
+    assert_leaves(model, items["best"])
+    with Checkpoints(run, read_only=True) as checkpoints:
+        assert {"format": 1, **vars(checkpoints.record())} == pinned["record"]
+
+    def next_step(state, *_, **__):
+        assert_leaves(state, items["state"])
+        raise KeyboardInterrupt  # Taking the step would cost its compilation.
+
+    monkeypatch.setattr(loop, "train_step", next_step)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, pinned)
+
+
+def layout_digest(network):
+    def build():
+        return (
+            build_model(network, 2, rngs=nnx.Rngs(0)) if network in ZOO else build_restorer(network)
+        )
+
+    leaves = jax.eval_shape(lambda: _by_name(build()))
+    layout = sorted((name, leaf.dtype.name, leaf.shape) for name, leaf in leaves.items())
+    return hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize(
+    ("network", "digest"), json.loads((FIXTURES / "layouts.json").read_text()).items()
+)
+def test_the_other_architectures_keep_the_leaves_of_format_1(network, digest):
+    assert layout_digest(network) == digest
