@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,10 +8,14 @@ import tifffile
 from PIL import Image
 
 from cardie_jax.data.datasets import open_dataset
-from cardie_jax.data.layouts import DatasetSettings
+from cardie_jax.data.layouts import DatasetSettings, fivek_layout
 from cardie_jax.data.reading import read_image
-from cardie_jax.data.writing import write_image
+from cardie_jax.data.writing import write_bytes, write_image
 from cardie_jax.errors import UserError
+from tests.files import ramp
+
+PREPARED_V1 = Path(__file__).with_name("prepared_v1")
+"""Written by release 0.1.0. Add a fixture for a new version; never edit this one."""
 
 
 @pytest.fixture
@@ -115,6 +120,52 @@ def test_fivek_is_developed_and_registered(tmp_path, load, photo, raw):
     np.testing.assert_array_equal(images[0]["target"] // 257, photo[4:-8, 10:-2])
 
 
+FIVEK = "a0001-x,outdoor,None,sun_sky,nature\na0002-y 1,indoor,day,mixed,people\n"
+
+
+def fivek_categories(root, text):
+    for name in "a0001-x", "a0002-y 1", "a0003-z":
+        for path in root / f"dng/{name}.dng", root / f"tiff16_c/{name}.tif":
+            write_bytes(path, b"never decoded")
+    (root / "categories.txt").write_bytes(text.encode())
+    layout = fivek_layout(DatasetSettings(inputs=str(root)))
+    return [entry.categories for entry in layout.entries.values()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + FIVEK.replace("\n", ",\r\n\r\n"),
+        FIVEK.replace(",", ";").replace("None", ""),
+        FIVEK.replace(",", "\t").upper(),
+        FIVEK.replace("a0001-x", '"a0001-x.dng"'),
+        "FiveK\n\n" + FIVEK,
+        "Subject,Name,Location,Time,Light\n"
+        "nature,a0001-x,outdoor,unknown,sun_sky\npeople,a0002-y+1,indoor,day,mixed\n",
+    ],
+)
+def test_fivek_categories_as_people_save_them(tmp_path, text):
+    assert fivek_categories(tmp_path, text) == [
+        ("outdoor", "unknown", "sun_sky", "nature"),
+        ("indoor", "day", "mixed", "people"),
+        (),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        (FIVEK.replace("\n", ",seen\n"), "line 1: column 6 has no title"),
+        ("a0001-x,outdoor,day,mixed\n", "has no subject"),
+        (FIVEK.replace("a000", "b000"), "names none of the images"),
+    ],
+)
+def test_unclear_fivek_categories_name_the_cause(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        fivek_categories(tmp_path, text)
+
+
 def test_fivek_takes_inputs_that_are_already_developed(tmp_path, load, photo):
     write_image(tmp_path / "exported/a0001.png", photo[:-6, 7:] // 3)
     write_image(tmp_path / "fivek/tiff16_c/a0001.tif", photo[5:])
@@ -134,6 +185,38 @@ def test_hdrplus_is_developed_and_registered(tmp_path, load, photo):
     np.testing.assert_array_equal(images[0]["input"], developed[9:-3, 2:-14])
     final = np.asarray(Image.open(results / "0006_20160721/final.jpg"))
     np.testing.assert_allclose(images[0]["target"] / 257, final, atol=1)
+
+
+def test_a_set_of_version_1_opens_whole(load):
+    images = load(dataset=str(PREPARED_V1))
+    assert images.table.fillna("").to_numpy().tolist() == [
+        ["a", "train", "outdoor", "day", "sun_sky", "nature"],
+        ["b", "train", "", "", "", ""],
+        ["d", "test", "", "", "", ""],
+    ]
+    assert images.table.columns.tolist() == [
+        "image",
+        "split",
+        "location",
+        "time",
+        "light",
+        "subject",
+    ]
+    assert images.skipped == [("c", "the file is empty")]
+    assert images.fingerprint == "6bf40c32614e"
+    for i in range(3):
+        expected = ramp(i, (4, 6)).astype(np.uint16)
+        np.testing.assert_array_equal(images[i]["input"], expected * 3, strict=True)
+        np.testing.assert_array_equal(images[i]["target"], expected * 257, strict=True)
+
+
+def test_a_set_of_another_version_is_refused(tmp_path, load):
+    info = shutil.copytree(PREPARED_V1, tmp_path / "set") / "dataset_info.json"
+    later = info.read_text().replace('"1.0.0"', '"2.0.0"')
+    info.unlink()  # The copy may be read-only.
+    info.write_text(later)
+    with pytest.raises(UserError, match=r"has version 2\.0\.0, and this release reads 1\.0\.0"):
+        load(dataset=str(info.parent))
 
 
 def test_any_prepared_set_opens_by_name_or_folder(tmp_path, load, photo):
