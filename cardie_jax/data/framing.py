@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt8
 from PIL import Image
@@ -19,6 +20,11 @@ class Framed(NamedTuple):
     """The left, top, width and height of each photo, which may reach outside its square."""
     mask: Bool[np.ndarray, "batch side side"] | None
     """False on a letterbox's padding."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Framed"]) -> "Framed":
+        """Several batches as one."""
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def frame(photos: Sequence[Shaped[np.ndarray, "h w 3"]], how: Preprocessing) -> Framed:

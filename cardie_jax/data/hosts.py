@@ -17,6 +17,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from cardie_jax.errors import UserError, require
+from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.imaging.sampling import bucket, pad_to
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             settings["coordinator_bind_address"] = coordinator
     jax.distributed.initialize(coordinator, **settings)
     # The first exchange sets up connections, and must not be kept waiting. Gloo announces them.
-    with _without_stdout() if jax.default_backend() == "cpu" else contextlib.nullcontext():
+    with _without_stdout() if on_cpu() else contextlib.nullcontext():
         _gather(lambda: None)
 
 
@@ -63,12 +64,16 @@ def from_lead(function: Callable[[], R]) -> R:
     return _gather(function if is_lead() else lambda: None)[0]
 
 
-def map_shards(function: Callable[[T], R], shards: Sequence[T]) -> Iterator[R]:
-    """Like `map` on every process, but each shard is worked on by only one of them."""
-    count, me = _processes(), jax.process_index()
+def map_shards(work: Callable[[Sequence[T]], Iterator[R]], shards: Sequence[T]) -> Iterator[R]:
+    """The result of each shard, in order and on every process.
+
+    `work` gets this process's shards all at once, so that it can read ahead, and yields a result
+    for each.
+    """
+    count = _processes()
+    mine = work(shards[jax.process_index() :: count])
     for start in range(0, len(shards), count):
-        dealt = shards[start : start + count]
-        yield from _gather(lambda: function(dealt[me]) if me < len(dealt) else None)[: len(dealt)]  # noqa: B023
+        yield from _gather(lambda: next(mine, None))[: len(shards) - start]
 
 
 @contextlib.contextmanager

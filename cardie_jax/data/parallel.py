@@ -24,9 +24,9 @@ def thread_map(
     """Like `map`, in threads, holding at most `ahead` results per thread.
 
     Threads, because forking after JAX has started can hang, and decoders release the GIL.
-    `threads=0` means one per core, up to 16.
+    `threads=0` means `usual_threads()`.
     """
-    threads = threads or min(cores(), 16)
+    threads = threads or usual_threads()
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[R]] = deque()
     try:
@@ -56,35 +56,36 @@ def map_images(
         UserError: If no image could be used or, with `strict`, at the first that could not.
     """
     failures: list[Skipped] = []
-    with progress(None, label, len(names)) as bar:
-        yield from usable_results(function, names, failures, bar, strict, threads, ahead)
+    results = attempts(function, names, strict=strict, threads=threads, ahead=ahead)
+    yield from usable(zip(names, progress(results, label, len(names)), strict=True), failures)
     require_some(failures, len(names))
     skipped += failures
 
 
-def usable_results(
-    function: Callable[[str], R],
-    names: Sequence[str],
-    skipped: list[Skipped],
-    bar: tqdm,
-    strict: bool,
-    threads: int,
-    ahead: int,
-) -> Iterator[tuple[str, R]]:
-    """`map_images` for a part of a set, in which every image may be unreadable."""
+def attempts(
+    function: Callable[[str], R], names: Iterable[str], *, strict: bool, threads: int, ahead: int
+) -> Iterator[R | Skipped]:
+    """Each image's result or, unless that stops a `strict` run, why it has none."""
 
-    def attempt(name: str) -> R | UnreadableImage:
+    def attempt(name: str) -> R | Skipped:
         try:
             return function(name)
         except UnreadableImage as error:
-            return UnreadableImage(str(error))  # Without the traceback, which holds the file.
+            return Skipped(name, str(error))
 
-    results = thread_map(attempt, names, threads=threads, ahead=ahead)
-    for name, result in zip(names, results, strict=True):
-        bar.update()
-        if isinstance(result, UnreadableImage):
-            skipped.append(Skipped(name, str(result)))
-            refuse_skipped(skipped[-1:], strict)
+    for result in thread_map(attempt, names, threads=threads, ahead=ahead):
+        if isinstance(result, Skipped):
+            refuse_skipped([result], strict)
+        yield result
+
+
+def usable(
+    results: Iterable[tuple[str, R | Skipped]], skipped: list[Skipped]
+) -> Iterator[tuple[str, R]]:
+    """Yields the named results of `attempts` that succeeded, and adds the others to `skipped`."""
+    for name, result in results:
+        if isinstance(result, Skipped):
+            skipped.append(result)
         else:
             yield name, result
 
@@ -103,6 +104,13 @@ def progress(items: Iterable[T] | None, label: str, total: int, unit: str = "ima
     )
 
 
+def ticking(items: Iterator[T], bar: tqdm) -> Iterator[T]:
+    """Moves a bar that outlasts this loop as `items` are taken."""
+    for item in items:
+        bar.update()
+        yield item
+
+
 def refuse_skipped(skipped: list[Skipped], strict: bool) -> None:
     """Stops a strict run that would leave a file out."""
     for image, reason in skipped[:1]:
@@ -116,6 +124,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def cores() -> int:
-    """How many this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usual_threads() -> int:
+    """One for each core that this process may use, up to 16."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 16)

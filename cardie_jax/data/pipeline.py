@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -19,7 +19,7 @@ Draws: TypeAlias = UInt32[AnyArray, "n 9"]
 _FLIPPED_AXES = {"none": (), "horizontal": (1,), "both": (0, 1)}
 
 
-class Examples(Protocol):
+class Examples(Hashable, Protocol):
     """Scenes, each as named views of one size."""
 
     def __len__(self) -> int: ...

@@ -2,8 +2,9 @@
 
 import dataclasses
 import hashlib
+import itertools
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.data.hosts import from_lead, is_lead, map_shards
 from cardie_jax.data.listing import Skipped
-from cardie_jax.data.parallel import batched, progress, require_some, usable_results
+from cardie_jax.data.parallel import attempts, batched, progress, require_some, ticking, usable
 from cardie_jax.data.scan import BATCH, Sample, Shard, merge_shards, scan_shard
 from cardie_jax.data.source import Source
 from cardie_jax.data.writing import atomic
@@ -47,15 +48,27 @@ def scan_source(
         done = {name for shard in shards for name in shard["image"].tolist()}
         return list(batched((name for name in source.names if name not in done), SHARD))
 
-    def work(names: list[str]) -> tuple[Shard, list[Skipped]]:
-        stamps = {name: source.stamp(name) for name in names}  # First, so that no edit is missed.
-        skipped: list[Skipped] = []
-        samples = usable_results(
-            read, names, skipped, bar, settings.strict, settings.threads, BATCH
+    def work(mine: Sequence[list[str]]) -> Iterator[tuple[Shard, list[Skipped]]]:
+        stamps: dict[str, bytes] = {}
+
+        def stamp_and_read(name: str) -> Sample:
+            stamps[name] = source.stamp(name)  # First, so that no edit is missed.
+            return read(name)
+
+        results = attempts(
+            stamp_and_read,
+            itertools.chain(*mine),
+            strict=settings.strict,
+            threads=settings.threads,
+            ahead=BATCH,
         )
-        if shard := scan_shard(samples, hue, mean_of, fit_side):
-            shard |= {"key": np.array(key), "stamps": np.array([stamps[n] for n in shard["image"]])}
-        return shard, skipped
+        for names in mine:
+            skipped: list[Skipped] = []
+            samples = usable(zip(names, ticking(results, bar), strict=False), skipped)
+            if shard := scan_shard(samples, hue, mean_of, fit_side):
+                shard["key"] = np.array(key)
+                shard["stamps"] = np.array([stamps.pop(name) for name in shard["image"]])
+            yield shard, skipped
 
     waiting, failures = from_lead(plan), []
     with progress(None, "Reading", sum(map(len, waiting))) as bar:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -62,8 +62,8 @@ class Block(nnx.Module):
 # weights, where they would be sums over every pixel of the batch.
 
 
-def _after_norm(norm: nnx.LayerNorm, layer: nnx.Linear, x: Features) -> Features:
-    """`layer(norm(x))`."""
+def _after_norm(norm: Any, layer: Any, x: Features) -> Features:
+    """`layer(norm(x))`, for an `nnx.LayerNorm` and an `nnx.Linear`."""
     centred = x - x.mean(-1, keepdims=True)
     unit = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + norm.epsilon)
     kernel, shift = layer.kernel[...], norm.bias[...][:, None]
@@ -71,7 +71,7 @@ def _after_norm(norm: nnx.LayerNorm, layer: nnx.Linear, x: Features) -> Features
     return _affine(unit, norm.scale[...][:, None] * kernel, bias, layer.dtype)
 
 
-def _scaled(layer: nnx.Linear, scale: Float[Array, " c"], x: Features) -> Features:
+def _scaled(layer: Any, scale: Float[Array, " c"], x: Features) -> Features:
     """`scale * layer(x)`."""
     return _affine(x, scale * layer.kernel[...], scale * layer.bias[...], layer.dtype)
 

@@ -13,13 +13,14 @@ from jaxtyping import Array, Float
 from cardie_jax.analysis.sweep import MEAN, NONE, ORIGINAL, Cell, Record
 from cardie_jax.data.framing import Framed, frame
 from cardie_jax.data.labelled import Labelled
-from cardie_jax.data.parallel import cores, thread_map
+from cardie_jax.data.parallel import thread_map, usual_threads
 from cardie_jax.data.paths import as_path, digest
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Mask
 from cardie_jax.imaging.conditions import truncate
+from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.imaging.features import features
-from cardie_jax.models.zoo import ZOO
+from cardie_jax.models.zoo import ZOO, Preprocessing
 from cardie_jax.tasks import treatments
 from cardie_jax.tasks.contestants import Model, named_model, own_model
 from cardie_jax.tasks.settings import items
@@ -27,6 +28,8 @@ from cardie_jax.tasks.sweep_settings import SweepSettings
 from cardie_jax.tasks.treatments import UNCHANGED, Treatment
 
 Functions: TypeAlias = Mapping[str, Callable]
+Framings: TypeAlias = dict[Preprocessing, Framed]
+Version: TypeAlias = tuple[list[Cell], Float[Array, "batch side side 3"]]
 
 _truncate, _features = jax.jit(truncate), jax.jit(features)
 
@@ -52,9 +55,7 @@ class Grid:
         labels = model.outputs if model.suppression else model.outputs[np.array(truths)]
         return digest((fingerprints, labels.tolist())) if all(fingerprints) else ""
 
-    def versions(
-        self, framed: Framed, cells: Collection[Cell]
-    ) -> Iterator[tuple[list[Cell], Float[Array, "batch side side 3"]]]:
+    def versions(self, framed: Framed, cells: Collection[Cell]) -> Iterator[Version]:
         """Each version of the photos that `cells` ask for, once, with the cells that share it.
 
         As in the paper, a condition's result stays a float and an enhancer gets it in 8 bits.
@@ -67,36 +68,45 @@ class Grid:
             for name, sharing in _grouped(under, lambda cell: cell.enhancer).items():
                 yield sharing, degraded if name == NONE else self.enhancers[name](levels, mask)
 
+    def frame(self, photo: np.ndarray) -> Framings:
+        """One photo in each of the squares that the models take."""
+        return {how: frame([photo], how) for how in {m.framing for m in self.models.values()}}
+
     def score(
-        self, photos: Sequence[np.ndarray], truths: Sequence[Any], cells: Collection[Cell]
+        self, photos: Sequence[Framings], truths: Sequence[Any], cells: Collection[Cell]
     ) -> Iterator[tuple[Cell, Record]]:
         """The record of each of `cells` for one batch."""
-
-        def score_version(framed: Framed, sharing: list[Cell], pixels: Array) -> dict[Cell, Record]:
-            shared = _pixel_statistics(pixels, framed.mask)
-            if sharing[0].enhancer == NONE:
-                shared["features"] = _features(_truncate(pixels), mask=framed.mask)
-            models = {cell: self.models[cell.model] for cell in sharing}
-            return {
-                cell: jax.device_get(model.score(pixels, truths, framed.windows) | shared)
-                for cell, model in models.items()
-            }
-
-        for framing, alike in _grouped(cells, lambda cell: self.models[cell.model].framing).items():
-            framed = frame(photos, framing)
-            jobs = ((framed, *version) for version in self.versions(framed, alike))
-            for records in self._map(lambda job: score_version(*job), jobs):
+        for how, alike in _grouped(cells, lambda cell: self.models[cell.model].framing).items():
+            framed = Framed.joined([photo[how] for photo in photos])
+            framed = framed._replace(mask=jax.device_put(framed.mask))
+            score = functools.partial(self._score_version, framed, truths)
+            for records in self._fetch_each(score, self.versions(framed, alike)):
                 yield from records.items()
 
-    @property
-    def _map(self) -> Callable:
-        """XLA spreads one network poorly over a CPU's cores, so a few versions run at once.
+    def _score_version(
+        self, framed: Framed, truths: Sequence[Any], version: Version
+    ) -> dict[Cell, dict[str, Array]]:
+        cells, pixels = version
+        shared = _pixel_statistics(pixels, framed.mask)
+        if cells[0].enhancer == NONE:
+            shared["features"] = _features(_truncate(pixels), mask=framed.mask)
+        models = {cell: self.models[cell.model] for cell in cells}
+        return {
+            c: model.score(pixels, truths, framed.windows) | shared for c, model in models.items()
+        }
 
-        A user's own model, which has no fingerprint, need not be safe in threads.
+    def _fetch_each(self, score: Callable[[Version], Any], versions: Iterable[Version]) -> Iterable:
+        """Each version's scores, on the host, in the way that keeps the device busiest.
+
+        XLA spreads one network poorly over a CPU's cores, so a few versions run at once. A user's
+        own model, which has no fingerprint, need not be safe in threads.
         """
-        if jax.default_backend() == "cpu" and all(m.fingerprint for m in self.models.values()):
-            return functools.partial(thread_map, threads=min(cores() + 1, 4), ahead=1)
-        return map
+        if not on_cpu():
+            return jax.device_get(list(map(score, versions)))
+        if not all(model.fingerprint for model in self.models.values()):
+            return map(jax.device_get, map(score, versions))
+        threads = min(usual_threads() + 1, 4)
+        return thread_map(lambda v: jax.device_get(score(v)), versions, threads=threads, ahead=1)
 
 
 def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Any]) -> dict[Any, list[Cell]]:

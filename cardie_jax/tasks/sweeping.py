@@ -1,16 +1,25 @@
 """Scores a grid on every image, a batch at a time, on any number of hosts, and resumes."""
 
+from collections.abc import Iterable, Iterator, Sequence
+
 import jax
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from cardie_jax.analysis.sweep import Cell, Sweep
-from cardie_jax.data.decoders import UnreadableImage
 from cardie_jax.data.hosts import continue_on_lead, from_lead, is_lead, map_shards
 from cardie_jax.data.labelled import Labelled
 from cardie_jax.data.listing import Skipped, skipped_table
-from cardie_jax.data.parallel import batched, progress, refuse_skipped, require_some, thread_map
-from cardie_jax.tasks.grid import Grid
+from cardie_jax.data.parallel import (
+    attempts,
+    batched,
+    progress,
+    require_some,
+    usable,
+    usual_threads,
+)
+from cardie_jax.tasks.grid import Framings, Grid
 from cardie_jax.tasks.sweep_settings import SweepSettings
 from cardie_jax.tasks.sweep_store import Scored, Store
 from cardie_jax.tasks.workdir import Workdir
@@ -29,17 +38,15 @@ def run_sweep(
         missing = [[cell for cell in grid.cells if cell not in known.records] for known in done]
         return [(number, cells) for number, cells in enumerate(missing) if cells]
 
-    def score(job: tuple[int, list[Cell]]) -> Scored:
-        photos, reasons = _read(images, batches[job[0]], settings)
-        truths, records = [images.labels.truths[name] for name in photos], {}
-        for cell, record in grid.score(list(photos.values()), truths, job[1] if photos else []):
-            records[cell] = record
-            bar.update(len(reasons) * jax.process_count())  # The other hosts keep pace.
-        return Scored(reasons, records)
+    def work(jobs: Sequence[tuple[int, list[Cell]]]) -> Iterator[Scored]:
+        names = (name for number, _ in jobs for name in batches[number])
+        read = _read(grid, images, names, settings)
+        for number, cells in jobs:
+            yield _score(grid, images, dict(zip(batches[number], read, strict=False)), cells, bar)
 
     todo = from_lead(plan)
     with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:
-        for (number, _), new in zip(todo, map_shards(score, todo), strict=True):
+        for (number, _), new in zip(todo, map_shards(work, todo), strict=True):
             if is_lead():
                 done[number] = Scored(new.reasons, done[number].records | new.records)
                 store.save(batches[number], done[number])
@@ -48,20 +55,28 @@ def run_sweep(
 
 
 def _read(
-    images: Labelled, names: list[str], settings: SweepSettings
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The photos that can be used, and the `reasons` of the batch."""
+    grid: Grid, images: Labelled, names: Iterable[str], settings: SweepSettings
+) -> Iterator[Framings | Skipped]:
+    """Reads and frames about a batch ahead of the scoring."""
+    threads = settings.threads or usual_threads()
+    return attempts(
+        lambda name: grid.frame(images.read(name)),
+        names,
+        strict=settings.strict,
+        threads=threads,
+        ahead=settings.batch_size // threads + 1,
+    )
 
-    def attempt(name: str) -> np.ndarray | Skipped:
-        try:
-            return images.read(name)
-        except UnreadableImage as error:
-            return Skipped(name, str(error))
 
-    read = dict(zip(names, thread_map(attempt, names, threads=settings.threads), strict=True))
-    refuse_skipped([r for r in read.values() if isinstance(r, Skipped)], settings.strict)
-    photos = {name: r for name, r in read.items() if not isinstance(r, Skipped)}
-    return photos, [r.reason if isinstance(r, Skipped) else "" for r in read.values()]
+def _score(
+    grid: Grid, images: Labelled, read: dict[str, Framings | Skipped], cells: list[Cell], bar: tqdm
+) -> Scored:
+    photos = dict(usable(read.items(), []))
+    truths, records = [images.labels.truths[name] for name in photos], {}
+    for cell, record in grid.score(list(photos.values()), truths, cells if photos else []):
+        records[cell] = record
+        bar.update(len(read) * jax.process_count())  # The other hosts keep pace.
+    return Scored([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
 
 
 def _assemble(grid: Grid, images: Labelled, done: list[Scored]) -> tuple[Sweep, pd.DataFrame]:

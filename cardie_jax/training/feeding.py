@@ -15,9 +15,10 @@ import numpy as np
 from jaxtyping import Array, Int, Shaped
 
 from cardie_jax.data.hosts import from_lead
-from cardie_jax.data.parallel import cores, thread_map
+from cardie_jax.data.parallel import thread_map, usual_threads
 from cardie_jax.data.pipeline import Cropper, Draws, Examples, Stream, extras
 from cardie_jax.errors import require
+from cardie_jax.imaging.color import AnyArray
 from cardie_jax.training.sharding import replicate, scatter
 from cardie_jax.training.step import Batch
 
@@ -28,8 +29,8 @@ _MAX_PIXELS = 2**31 - 1
 class Resident(NamedTuple):
     """A set's photos end to end, for each of its views."""
 
-    pixels: dict[str, Shaped[Array, "pixels 3"]]
-    places: Int[Array, "images 3"]
+    pixels: dict[str, Shaped[AnyArray, "pixels 3"]]
+    places: Int[AnyArray, "images 3"]
     """Each photo's first pixel, height and width."""
 
 
@@ -47,7 +48,7 @@ def batches(stream: Stream, size: int, start: int, stop: int) -> Generator[Batch
         for position in positions:
             yield _cut(photos, columns, scatter(stream.draws(position, share)), stream.cropper)
         return
-    threads = min(cores(), 16)
+    threads = usual_threads()
     shares = grain.MapDataset.source(positions).map(lambda position: stream.read(position, share))
     ahead = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
     with contextlib.closing(iter(shares.to_iter_dataset(ahead))) as read:
@@ -78,7 +79,7 @@ def _load(images: Examples, room: int) -> Resident | None:
 
 
 @jax.jit(static_argnames="cropper")
-def _cut(photos: Resident, columns: dict[str, Array], draws: Draws, cropper: Cropper) -> Batch:
+def _cut(photos: Resident, columns: dict[str, Array], draws: Draws, cropper: Cropper) -> dict:
     first, heights, widths = photos.places[draws[:, 0]].T
     rows = first[:, None] + widths[:, None] * cropper.pick(heights, draws, 0)
     at = rows[:, :, None] + cropper.pick(widths, draws, 1)[:, None]
