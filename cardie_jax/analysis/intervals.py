@@ -13,6 +13,11 @@ class Estimate(NamedTuple):
     low: float | None
     high: float | None
 
+    @classmethod
+    def from_table(cls, mean: float, low: float, high: float) -> "Estimate":
+        """From a table's cells, in which a missing end is NaN."""
+        return cls(mean, None, None) if np.isnan(low) else cls(mean, low, high)
+
     @property
     def excludes_zero(self) -> bool:
         """Whether the mean stands out from noise."""

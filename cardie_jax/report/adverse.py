@@ -34,8 +34,8 @@ class Standing:
 
     def change(self, varied: str, condition: str, enhancer: str = NONE) -> Estimate:
         """The change that comes from the enhancer, the condition or the model alone."""
-        mean, *ends = self._changes.loc[(varied, condition, enhancer), ["change", "low", "high"]]
-        return Estimate(mean, *(None if pd.isna(end) else end for end in ends))
+        row = self._changes.loc[(varied, condition, enhancer)]
+        return Estimate.from_table(row["change"], row["low"], row["high"])
 
 
 def standings(results: pd.DataFrame, changes: pd.DataFrame) -> list[Standing]:

@@ -10,9 +10,10 @@ from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot
 from cardie_jax.report.drawing import is_dim, legible, picture
+from cardie_jax.report.groupings import grouping_blocks
 from cardie_jax.report.health import health_blocks
 from cardie_jax.report.page import Block, Cell, Gallery, Page, Section, Table, Text
-from cardie_jax.report.relevance import grouping_blocks, operator_blocks
+from cardie_jax.report.relevance import operator_blocks
 from cardie_jax.report.wording import count, listing, number, skipped_section
 
 _PER_GALLERY = 7

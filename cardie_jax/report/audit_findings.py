@@ -4,7 +4,7 @@ from cardie_jax.analysis.naming import OTHER
 from cardie_jax.analysis.relevance import Relevance
 from cardie_jax.analysis.result import AuditResult
 from cardie_jax.report.health import health_findings
-from cardie_jax.report.wording import count, interval, listing, number, skipped_findings
+from cardie_jax.report.wording import SYMBOLS, count, interval, listing, number, skipped_findings
 
 _DARK_SET, _BRIGHT_SET = 0.2, 0.7
 _SHIFTED = 0.05
@@ -86,8 +86,7 @@ def _operator(result: AuditResult) -> list[str]:
     relevance = result.relevance[result.groupings[0].name]
     if result.measurements and result.measurements.tone_sums:
         return [_verdict(relevance, len(result.clusters))]
-    symbols = {"gamma": "γ", "mu": "μ", "delta_variance": "the change of local variance"}
-    shares = [f"{number(v, 'z.0%')} for {symbols[k]}" for k, v in relevance.explained.items()]
+    shares = [f"{number(v, 'z.0%')} for {SYMBOLS[k]}" for k, v in relevance.explained.items()]
     return [
         "The share of the fits' rank variance that the clusters explain is "
         f"{listing(shares) or 'unknown'}. "

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from cardie_jax.report.page import Page, Section, Table
-from cardie_jax.report.training import curves, split_findings, split_table
+from cardie_jax.report.training import checkpoint_finding, curves, split_findings, split_table
 from cardie_jax.report.wording import count, listing, skipped_findings, skipped_section
 
 
@@ -12,19 +12,20 @@ def classifier_page(
     images: pd.DataFrame,
     hits: pd.DataFrame,
     history: pd.DataFrame,
+    best_step: int,
     skipped: pd.DataFrame,
 ) -> Page:
     """`hits` has a row for each of the held-out `images`, and a column for each condition."""
-    best, held = history["step"][history["validation_top1"].idxmax()], images.loc[hits.index]
+    held = images.loc[hits.index]
     scores = [f"{value:.1f}% {condition}" for condition, value in hits.mean().items()]
     findings = [
-        f"The checkpoint of step {best:,} of {history['step'].max():,} was best by validation. Its "
+        f"{checkpoint_finding(history, best_step)} Its "
         f"top-1 on {count(len(held), held['part'].iloc[0] + ' image')} is {listing(scores)}.",
         *split_findings(images),
         *skipped_findings(skipped),
     ]
     sections = [
-        Section("Curves", [curves(history, best)]),
+        Section("Curves", [curves(history, best_step)]),
         Section("By cluster", [_cluster_table(hits, held["cluster"])]),
         Section("Split and resampling", [split_table(images)]),
         skipped_section(skipped),

@@ -1,4 +1,4 @@
-"""The report's account of an operator: CARDIE's Figures 2–6 and 11, and Tables 1, 4 and 7."""
+"""The report's account of an operator: CARDIE's Figures 2 to 4."""
 
 from typing import Any
 
@@ -7,24 +7,15 @@ import numpy as np
 import pandas as pd
 
 from cardie_jax.analysis.naming import LUMINOSITIES
-from cardie_jax.analysis.relevance import ALPHA, MAX_TESTED, MIN_TESTED, Grouping, Relevance
+from cardie_jax.analysis.relevance import MAX_TESTED
 from cardie_jax.analysis.result import AuditResult
 from cardie_jax.data.scan import Sample
 from cardie_jax.imaging.color import luminance
-from cardie_jax.imaging.hue import COLORS
 from cardie_jax.imaging.naka_rushton import naka_rushton
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
+from cardie_jax.report.groupings import MATRIX_LEGEND, matrices
 from cardie_jax.report.page import Block, Cell, Table, Text
-from cardie_jax.report.wording import interval, number
-
-_SYMBOLS = {"gamma": "γ", "mu": "μ", "delta_variance": "Δ variance"}
-_TESTED = {"tone": "γ or μ (Eq. 7)", "noise": "the change of local variance (Eq. 8)"}
-_LEGEND = (
-    f"Below, ● marks two groups that differ in a KS test at p < {ALPHA} even after Holm's "
-    "adjustment, ○ two that differ only before it, and · two that do not. A group marked ? has "
-    f"under {MIN_TESTED} values and is too small to test. These tests fire even when the operator "
-    "does nothing, because the fits follow each input's histogram: the curve gain is the verdict."
-)
+from cardie_jax.report.wording import SYMBOLS, number
 
 
 def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Block]:
@@ -36,18 +27,9 @@ def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Blo
         *_example_fits(result.images, samples),
         *_distributions(result),
         _medians(result),
-        Text(_LEGEND),
-        *(table for grouping in own for table in _matrices(grouping, result)),
+        Text(MATRIX_LEGEND),
+        *(table for grouping in own for table in matrices(grouping, result)),
     ]
-
-
-def grouping_blocks(result: AuditResult) -> list[Block]:
-    """Every grouping side by side, then the make-up and matrices of those the user brought."""
-    others = [grouping for grouping in result.groupings[1:] if grouping.name != "luminosity"]
-    blocks: list[Block] = [_comparison(result)] if others or result.relevance else []
-    for grouping in others:
-        blocks += [_make_up(grouping, result.images), *_matrices(grouping, result)]
-    return blocks
 
 
 def _example_fits(images: pd.DataFrame, samples: dict[str, Sample]) -> list[Block]:
@@ -98,7 +80,7 @@ def _distributions(result: AuditResult) -> list[Block]:
             axes.hlines(rows, low, high, colors, linewidth=1)
             axes.hlines(rows, lower, upper, colors, linewidth=7)
             axes.plot(median, rows, "|", color="black", markersize=9)
-            axes.set(xlabel=_SYMBOLS[name], ylim=(len(rows) - 0.5, -0.5))
+            axes.set(xlabel=SYMBOLS[name], ylim=(len(rows) - 0.5, -0.5))
         panels[0].set_yticks(rows, [name for name, _ in groups])
 
     caption = (
@@ -108,7 +90,7 @@ def _distributions(result: AuditResult) -> list[Block]:
 
 
 def _medians(result: AuditResult) -> Table:
-    titles = _SYMBOLS | {"input_psnr": "Input PSNR, dB"}
+    titles = SYMBOLS | {"input_psnr": "Input PSNR, dB"}
     grouped = result.images.groupby("cluster")
     medians = grouped[[name for name in titles if name in result.images]].median()
     rows = [
@@ -119,70 +101,3 @@ def _medians(result: AuditResult) -> Table:
         "Medians by cluster. Δ variance (Eq. 5) depends on the content as well as on the noise."
     )
     return Table(caption, ["Cluster", *(titles[name] for name in medians)], rows)
-
-
-def _matrices(grouping: Grouping, result: AuditResult) -> list[Table]:
-    relevance = result.relevance.get(grouping.name)
-    if relevance is None:
-        return []
-    names = sorted(grouping.labels.value_counts().index[:MAX_TESTED])
-    tables = []
-    for kind, tested in _TESTED.items():
-        if pairs := relevance.indicator(kind).to_dict("index"):
-            rows = [[a, *(_mark(a, b, pairs) for b in names)] for a in names]
-            tables.append(Table(f"{grouping.name}: {tested}.", ["", *names], rows, "matrix"))
-    return tables
-
-
-def _mark(a: str, b: str, pairs: dict) -> Cell:
-    if (test := pairs.get((a, b)) or pairs.get((b, a))) is None:
-        return Cell("") if a == b else Cell("?", hint="too small to test")
-    hint = f"{a} and {b}: p = {test['p']:.2g}, adjusted {test['p_holm']:.2g}"
-    if test["p_holm"] < ALPHA:
-        return Cell("●", "differs", hint)
-    return Cell("○", "marginal", hint) if test["p"] < ALPHA else Cell("·", hint=hint)
-
-
-def _comparison(result: AuditResult) -> Table:
-    rows = []
-    for grouping in result.groupings:
-        quality, relevance = grouping.quality, result.relevance.get(grouping.name)
-        row = {
-            "Grouping": grouping.name,
-            "Groups": str(grouping.labels.nunique()),
-            "Silhouette": number(quality and quality.silhouette),
-            "In no cluster": number(quality and quality.noise_share, ".1%"),
-        }
-        rows.append(row | (_relevance_cells(relevance) if relevance else {}))
-    caption = (
-        "The curve gain is how much better one tone curve per group predicts held-out targets than "
-        "one for the whole set, with its 95% interval. “Explained” is the share of a parameter's "
-        "rank variance, leaving each image out of its own group."
-    )
-    header = [title for title in rows[0] if any(row[title] != "–" for row in rows)]
-    return Table(caption * bool(result.relevance), header, [[r[t] for t in header] for r in rows])
-
-
-def _relevance_cells(relevance: Relevance) -> dict[str, str]:
-    explained = {f"{s} explained": relevance.explained.get(name) for name, s in _SYMBOLS.items()}
-    return {
-        "Curve gain, dB": interval(relevance.gain),
-        **{title: number(share, "z.2f") for title, share in explained.items()},
-        "Pairs differing, Eq. 7": number(relevance.differing("tone"), ".0%"),
-        "Pairs differing, Eq. 8": number(relevance.differing("noise"), ".0%"),
-    }
-
-
-def _make_up(grouping: Grouping, images: pd.DataFrame) -> Table:
-    flags = images.filter(COLORS)
-    if "luminosity" in images:
-        flags = pd.DataFrame({name: images["luminosity"] == name for name in LUMINOSITIES}).join(
-            flags
-        )
-    shares = flags.groupby(grouping.labels).mean()
-    rows = [
-        [Cell(name, "strong"), f"{size:,}", *(f"{share:.0%}" for share in shares.loc[name])]
-        for name, size in grouping.labels.value_counts()[:MAX_TESTED].items()
-    ]
-    caption = f"{grouping.name}: the share of each group's images that have each descriptor."
-    return Table(caption, ["Group", "Images", *flags], rows)

@@ -56,7 +56,7 @@ def _others(changes: pd.DataFrame) -> pd.DataFrame:
 
 
 def _estimate(row: Any) -> Estimate:
-    return Estimate(row.change, *(None if pd.isna(end) else end for end in (row.low, row.high)))
+    return Estimate.from_table(row.change, row.low, row.high)
 
 
 def _scope(results: pd.DataFrame, test: pd.DataFrame) -> list[str]:

@@ -1,26 +1,15 @@
-"""The report of a training run: its scores, its curves and its pictures."""
+"""The report of a training run: its scores, its curves and its split."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from jaxtyping import Shaped
 
 from cardie_jax.analysis.scores import Scores
 from cardie_jax.analysis.splits import TEST, TRAIN, UNUSED, VALIDATION
-from cardie_jax.report.drawing import BLUE, GREY, picture, plot
+from cardie_jax.report.drawing import BLUE, GREY, plot
 from cardie_jax.report.page import Gallery, Page, Plot, Section, Table
 from cardie_jax.report.scores import score_findings, score_table
 from cardie_jax.report.wording import count, listing, number, skipped_findings, skipped_section
-
-if TYPE_CHECKING:
-    from cardie_jax.models.restorers import Restorer
-    from cardie_jax.training.restoration import Restoration
-
-_PICTURES, _HEIGHT = 5, 128
-_DETAIL = 64, 96
-"""The part of a photo that is shown where the difference is noise."""
 
 
 def training_page(
@@ -28,28 +17,33 @@ def training_page(
     images: pd.DataFrame,
     scores: Scores,
     history: pd.DataFrame,
+    best_step: int,
     gallery: Gallery,
     skipped: pd.DataFrame,
 ) -> Page:
     """The report of `train_hdrnet` and `train_nafnet`; `images` are the rows of images.csv."""
     scored = images.dropna(subset="psnr")
-    best = history["step"][history["validation_psnr"].idxmax()]
     findings = [
-        f"The checkpoint of step {best:,} of {history['step'].max():,} was best by validation. "
-        f"It takes the {scored['part'].iloc[0]} images from {scored['input_psnr'].mean():.2f} dB "
-        f"to {scores.psnr:.2f} dB.",
+        f"{checkpoint_finding(history, best_step)} It takes the {scored['part'].iloc[0]} images "
+        f"from {scored['input_psnr'].mean():.2f} dB to {scores.psnr:.2f} dB.",
         *score_findings(scores),
         *split_findings(images),
         *skipped_findings(skipped),
     ]
     sections = [
-        Section("Curves", [curves(history, best)]),
+        Section("Curves", [curves(history, best_step)]),
         Section("By cluster", [score_table(scores)]),
         Section("Before and after", [gallery]),
         Section("Split and resampling", [split_table(images)]),
         skipped_section(skipped),
     ]
     return Page(f"Training {network}", findings, sections)
+
+
+def checkpoint_finding(history: pd.DataFrame, best_step: int) -> str:
+    """Which checkpoint is the result."""
+    last = history["step"].max()
+    return f"The checkpoint of step {best_step:,} of {last:,} was best by validation."
 
 
 def split_findings(images: pd.DataFrame) -> list[str]:
@@ -101,32 +95,3 @@ def curves(history: pd.DataFrame, best_step: int) -> Plot:
 
     caption = "The loss is the mean since the point before. The dotted line is the best checkpoint."
     return plot(caption, draw, columns=len(names))
-
-
-def examples(images: pd.DataFrame, part: str) -> pd.DataFrame:
-    """A few images of a part, of different scenes and clusters, with the minority's first."""
-    held = images[images["part"] == part].drop_duplicates("scene")
-    turns = held.assign(turn=held.groupby("cluster").cumcount(), common=~held["minority"])
-    return turns.sort_values(["turn", "common"], kind="stable")[:_PICTURES]
-
-
-def comparison(
-    task: "Restoration", models: Mapping[str, "Restorer"], chosen: pd.DataFrame
-) -> Gallery:
-    """The inputs, each model's results and the targets, for the `chosen` rows of a split."""
-    from cardie_jax.models.photos import restore
-
-    show = (lambda image: image) if task.images.paired else _detail
-    labels = ["input", *models, "target"]
-    gallery = Gallery("Held-out images", listing(list(chosen["cluster"])), {k: [] for k in labels})
-    for index, name in chosen["image"].items():
-        before, after = task.pair(index)
-        versions = [before, *(restore(model, before) for model in models.values()), after]
-        for label, pixels in zip(labels, versions, strict=True):
-            gallery.rows[label].append(picture(name, show(pixels), height=_HEIGHT))
-    return gallery
-
-
-def _detail(image: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "y x 3"]:
-    top, left = np.maximum(np.subtract(image.shape[:2], _DETAIL) // 2, 0)
-    return image[top : top + _DETAIL[0], left : left + _DETAIL[1]]

@@ -7,6 +7,7 @@ import pandas as pd
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.report.page import Section, Table
 
+SYMBOLS = {"gamma": "γ", "mu": "μ", "delta_variance": "Δ variance"}
 _LISTED = 200
 
 

@@ -1,17 +1,16 @@
 """The audit: describes, clusters, tests relevance, checks health, and writes the resampling."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from cardie_jax.analysis.health import check_health
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.analysis.profile import Profile, ProfileSettings
-from cardie_jax.analysis.profiling import fit_profile, summarise
 from cardie_jax.analysis.relevance import Grouping, assess_relevance
-from cardie_jax.analysis.result import AuditResult, image_table
+from cardie_jax.analysis.result import AuditResult
 from cardie_jax.data.descriptor_tables import read_fits
 from cardie_jax.data.groupings import read_groupings, split_spec
 from cardie_jax.data.hosts import continue_on_lead
@@ -26,6 +25,7 @@ from cardie_jax.report.audit import audit_page
 from cardie_jax.report.page import write_page
 from cardie_jax.report.wording import count
 from cardie_jax.tasks.audit_groupings import add_groupings, places_groupings
+from cardie_jax.tasks.audit_images import audit_images
 from cardie_jax.tasks.audit_table import audit_table
 from cardie_jax.tasks.labelling import Samples
 from cardie_jax.tasks.presets import configure
@@ -75,31 +75,18 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         """Finds the result, and returns it with the samples of `inputs` and of `compare`."""
         self._check()
         saved = Profile.load(as_path(self.profile)) if self.profile else None
-        compared = dataclasses.replace(self, inputs=self.compare, targets="")
-        folders = [Samples(Source(settings)) for settings in (self, compared) if settings.inputs]
-        hue = (saved.settings if saved else self).hue
-        scans = [
-            samples.scan(hue, self.mean_of, self.fit_side, workdir.cache(name) if workdir else None)
-            for name, samples in zip(("inputs", "compared"), folders, strict=False)
-        ]
+        folders, scans = self._scan(saved, workdir)
         continue_on_lead()
         if self.table:
             result = audit_table(read_table(self.table), items(self.columns), self, saved)
         else:
-            result = self._from_images(saved, folders[0].source, *filter(None, scans))
-        for image, reason in folders[-1].source.skipped[:1] if self.compare else []:
+            result = audit_images(folders[0].source, self, saved, *filter(None, scans))
+        if self.compare and (skipped := folders[-1].source.skipped):
+            image, reason = skipped[0]
             result.notes.append(f"Not all of {self.compare} could be compared: {image}: {reason}.")
         if self.fits:
-            fits = read_fits(read_table(self.fits), result.images["image"])
-            result.images = result.images.join(fits)
-            if lacking := int(fits.isna().any(axis=1).sum()):
-                result.notes.append(
-                    f"{Path(self.fits).name} has no usable fit for {count(lacking, 'image')}."
-                )
-        names = result.images["image"]
-        add_groupings(
-            result, [g for spec in items(self.groups) for g in self._groupings(spec, names)]
-        )
+            _add_fits(result, self.fits)
+        add_groupings(result, self._groupings(result.images["image"]))
         if self.targets or self.fits:
             sums = result.measurements.tone_sums if result.measurements else None
             result.relevance = {
@@ -123,43 +110,31 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         for path in filter(None, [self.fits, *tables]):
             require(as_path(path).is_file(), f"There is no file {path}: give a CSV file.")
 
-    def _from_images(
-        self,
-        saved: Profile | None,
-        source: Source,
-        measured: Measurements,
-        compared: Measurements | None = None,
-    ) -> AuditResult:
-        profile, clustering = (saved, None) if saved else fit_profile(measured, self)
-        table, labels = measured.table, profile.label_measured(measured)
-        flags = profile.flags(table["median_luminance"], measured.color_shares)
-        images = image_table(table["image"], flags, labels, self)
-        images.insert(1, "median_luminance", table["median_luminance"])
-        if source.targets:
-            images["target"] = table["image"].map(source.targets)
-        health = check_health(measured, labels, compared)
-        images = images.join([table.drop(columns=["image", "median_luminance"]), health])
-        clusters = summarise(labels, flags, self.minority_share, profile.leaves)
-        result = AuditResult(
-            images,
-            clusters,
-            profile,
-            clustering,
-            saved is not None,
-            source.skipped_table(),
-            measured,
-        )
-        if clipped := measured.out_of_range:
-            result.notes.append(
-                f"Values outside [0, 1] were clipped in {count(len(clipped), 'float image')}, "
-                f"such as {clipped[0]}."
-            )
-        return result
+    def _scan(
+        self, saved: Profile | None, workdir: Workdir | None
+    ) -> tuple[list[Samples], list[Measurements | None]]:
+        """Measures `inputs` and `compare`, where they are set; only the lead gets the results."""
+        compared = dataclasses.replace(self, inputs=self.compare, targets="")
+        folders = [Samples(Source(settings)) for settings in (self, compared) if settings.inputs]
+        hue = (saved.settings if saved else self).hue
+        return folders, [
+            samples.scan(hue, self.mean_of, self.fit_side, workdir.cache(name) if workdir else None)
+            for name, samples in zip(("inputs", "compared"), folders, strict=False)
+        ]
 
-    def _groupings(self, spec: str, names: pd.Series) -> list[Grouping]:
-        if spec == PLACES:
-            return places_groupings(Source(self), names, self.semantic_weights, self.search)
-        return read_groupings(spec, names, self.search)
+    def _groupings(self, names: pd.Series) -> Iterator[Grouping]:
+        for spec in items(self.groups):
+            if spec == PLACES:
+                yield from places_groupings(Source(self), names, self.semantic_weights, self.search)
+            else:
+                yield from read_groupings(spec, names, self.search)
+
+
+def _add_fits(result: AuditResult, path: str) -> None:
+    fits = read_fits(read_table(path), result.images["image"])
+    result.images = result.images.join(fits)
+    if lacking := int(fits.isna().any(axis=1).sum()):
+        result.notes.append(f"{Path(path).name} has no usable fit for {count(lacking, 'image')}.")
 
 
 def audit(

@@ -17,7 +17,7 @@ from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require, require_choice
 from cardie_jax.report.page import Gallery, write_page
 from cardie_jax.report.study import study_page
-from cardie_jax.report.training import comparison, examples
+from cardie_jax.report.training_pictures import comparison, examples
 from cardie_jax.tasks.planning import Split
 from cardie_jax.tasks.presets import load_config
 from cardie_jax.tasks.restoring import RestorerSettings

@@ -7,7 +7,8 @@ from cardie_jax.data.hosts import continue_on_lead
 from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require
 from cardie_jax.report.page import write_page
-from cardie_jax.report.training import comparison, examples, training_page
+from cardie_jax.report.training import training_page
+from cardie_jax.report.training_pictures import comparison, examples
 from cardie_jax.tasks.restoring import RestorerSettings
 from cardie_jax.tasks.task import Task
 from cardie_jax.tasks.workdir import Workdir
@@ -65,6 +66,12 @@ class TrainConfig(Task, RestorerSettings):
         write_json(workdir / "summary.json", summary | scores.to_json())
         gallery = comparison(task, {"result": trained.model}, examples(images, split.scored))
         page = training_page(
-            self.network, images, scores, trained.history, gallery, trainer.skipped
+            self.network,
+            images,
+            scores,
+            trained.history,
+            trained.best_step,
+            gallery,
+            trainer.skipped,
         )
         return write_page(workdir / "report.html", page)

@@ -51,5 +51,7 @@ class ClassifierConfig(Task, ClassifierSettings):
         write_table(workdir / "test.csv", images.loc[split.indices(TEST), ["image", "label"]])
         write_table(workdir / "skipped.csv", trainer.skipped)
         write_json(workdir / "summary.json", summary)
-        page = classifier_page(self.network, images, hits, trained.history, trainer.skipped)
+        page = classifier_page(
+            self.network, images, hits, trained.history, trained.best_step, trainer.skipped
+        )
         return write_page(workdir / "report.html", page)
