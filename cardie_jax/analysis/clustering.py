@@ -27,6 +27,7 @@ class Clustering:
     """The columns that passed the variance filter."""
     best: GridPoint
     grid: list[GridPoint]
+    max_noise: float
 
     @property
     def silhouette(self) -> float | None:
@@ -37,6 +38,10 @@ class Clustering:
     def noise_share(self) -> float:
         """The share of rows in no cluster."""
         return self.best.quality.noise_share
+
+    def passed_over(self, point: GridPoint) -> bool:
+        """Whether a point of the grid left too many rows out to be chosen, whatever its score."""
+        return point.quality.noise_share > max(self.noise_share, self.max_noise)
 
 
 def cluster(table: ArrayLike, search: Search | None = None) -> Clustering:
@@ -106,7 +111,7 @@ def _cluster_flags(flags: Bool[np.ndarray, "n d"], search: Search) -> Clustering
         grid += [GridPoint(size, threshold, width, outcomes[width][size][1]) for size in sizes]
     best = choose(grid, search.max_noise)
     labels = _by_size(outcomes[best.descriptors][best.min_size][0], counts)
-    return Clustering(labels[index], variance >= best.min_variance, best, grid)
+    return Clustering(labels[index], variance >= best.min_variance, best, grid, search.max_noise)
 
 
 def _try_sizes(
@@ -151,7 +156,7 @@ def _cluster_real(values: Float[np.ndarray, "n d"], search: Search) -> Clusterin
     blocks = np.array_split(values, len(values) // 1024 + 1)
     nearest = np.concatenate([_euclidean(block, sample).argmin(axis=1) for block in blocks])
     labels = _by_size(found[best.min_size], np.bincount(nearest, minlength=len(sample)))
-    return Clustering(labels[nearest], np.ones(values.shape[1], bool), best, grid)
+    return Clustering(labels[nearest], np.ones(values.shape[1], bool), best, grid, search.max_noise)
 
 
 def _euclidean(rows: np.ndarray, others: np.ndarray | None = None) -> Float[np.ndarray, "n m"]:

@@ -43,6 +43,7 @@ class Search:
             0 < self.sizes <= 200 and 0 < self.variances <= 200,
             "search.sizes and search.variances must be from 1 to 200.",
         )
+        require(0 <= self.max_noise <= 1, "search.max_noise is a share: it must be from 0 to 1.")
 
     def size_grid(self, rows: int) -> list[int]:
         """The minimum cluster sizes for a table of `rows`."""

@@ -29,11 +29,12 @@ class StoredFormat(NamedTuple):
         fix = f"give the {self.kind}.json that {self.maker} wrote"
         try:
             saved = json.loads(path.read_bytes())
+            kind, version = saved["format"], saved["version"]
+            require(kind == self.header["format"], f"{path} is a {kind}, not a {self.kind}: {fix}.")
             require(
-                {key: saved[key] for key in self.header} == self.header,
-                f"{path} is a {saved['format']} of version {saved['version']}, but this release "
-                f"reads a cardie-{self.kind} of version {self.version}: upgrade cardie_jax, "
-                f"or run {self.maker} again.",
+                version == self.version,
+                f"{path} is a {kind} of version {version}, but this release reads version "
+                f"{self.version}: upgrade cardie_jax, or run {self.maker} again.",
             )
             return build(saved, path)
         except UserError:

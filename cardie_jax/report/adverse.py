@@ -92,16 +92,22 @@ def _findings(model: Standing) -> list[str]:
 
 
 def _remedies(model: Standing) -> str:
-    best = model.scores.drop(columns=NONE).idxmax(axis=1)
-    gains = {condition: model.change("enhancer", condition, e) for condition, e in best.items()}
-    overall = gains.pop(MEAN)
-    helped = [c for c, gain in gains.items() if gain.mean > 0 and gain.excludes_zero]
-    clauses = [f"{best[c]} wins back {gains[c].mean:.1f} in {c}" for c in helped]
-    if rest := [condition for condition in gains if condition not in helped]:
-        clauses.append(f"nothing clearly helps in {listing(rest, 99)}")
+    enhancers = model.scores.columns.drop(NONE)
+    clauses, unhelped = [], []
+    for condition in model.scores.index.drop(MEAN):
+        gains = {name: model.change("enhancer", condition, name) for name in enhancers}
+        # The largest gain can be within noise while a steadier one is not.
+        if clear := {name: g.mean for name, g in gains.items() if g.mean > 0 and g.excludes_zero}:
+            best = max(clear, key=clear.__getitem__)
+            clauses.append(f"{best} wins back {clear[best]:.1f} in {condition}")
+        else:
+            unhelped.append(condition)
+    if unhelped:
+        clauses.append(f"nothing clearly helps in {listing(unhelped, 99)}")
+    overall = model.scores.loc[MEAN, enhancers].idxmax()
     return (
-        f"For {model.model}, {'; '.join(clauses)}. "
-        f"Over all conditions the best enhancer is {best[MEAN]}, at {points(overall)}."
+        f"For {model.model}, {'; '.join(clauses)}. Over all conditions the best enhancer is "
+        f"{overall}, at {points(model.change('enhancer', MEAN, overall))}."
     )
 
 
@@ -120,7 +126,8 @@ def score_table(model: Standing) -> Table:
     enhancers = list(model.scores.columns)
     rows = [[c, *(cell(c, enhancer) for enhancer in enhancers)] for c in model.scores.index]
     caption = (
-        f"The {model.metric} of {model.model} in percent, with each row's best in bold. Below is "
-        "the change from none, or in that column from original, with its paired 95% interval."
+        f"The {model.metric} of {model.model} in percent, with each row's best in bold. The small "
+        "print is the change that the enhancer makes (under none, that the condition makes), "
+        "with its paired 95% interval."
     )
     return Table(caption, [model.model, *enhancers], rows)

@@ -77,4 +77,4 @@ def _annotated(example: Example, version: Version, side: int, named: bool = Fals
 def _tag(draw: ImageDraw.ImageDraw, at: tuple[float, float], text: str, color: str) -> None:
     left, top, right, bottom = draw.textbbox(at, text, font_size=12)
     draw.rectangle((left - 2, top - 2, right + 2, bottom + 2), color)
-    draw.text(at, text, "white", font_size=12)
+    draw.text(at, text, "black" if color == ORANGE else "white", font_size=12)

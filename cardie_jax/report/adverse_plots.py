@@ -12,6 +12,7 @@ from cardie_jax.report.drawing import GREY, PALETTE, plot
 from cardie_jax.report.page import Plot
 
 _COLUMNS = 3
+_METRICS = {"classification": "the mean of top-1 and top-5", "detection": "mAP"}
 
 
 def pixel_plot(results: pd.DataFrame) -> Plot:
@@ -54,9 +55,8 @@ def _gains(results: pd.DataFrame) -> pd.DataFrame:
         task=np.where(metrics["map"].isna(), "classification", "detection"),
     )
     plain = rows["score"].where(rows["enhancer"] == NONE)
-    rows["gain"] = rows["score"] - plain.groupby([rows["model"], rows["condition"]]).transform(
-        "max"
-    )
+    baseline = plain.groupby([rows["model"], rows["condition"]]).transform("max")
+    rows["gain"] = rows["score"] - baseline
     shared = rows.groupby(["condition", "enhancer"])["model"].transform("size")
     return rows[(rows["enhancer"] != NONE) & (shared == rows["model"].nunique())]
 
@@ -76,9 +76,10 @@ def _bars(title: str, gains: pd.DataFrame, by: str) -> Plot:
         axes[0].set(ylabel="change, points")
         axes[0].legend()
 
-    caption = f"{title} Each bar is the change from no enhancer, in mAP or in the mean of top-1 "
+    metrics = " or in ".join(_METRICS[task] for task in gains["task"].unique())
+    caption = f"{title} Each bar is the change from no enhancer, in {metrics}."
     shape = min(len(panels), _COLUMNS), -(-len(panels) // _COLUMNS)
-    return plot(caption + "and top-5.", draw, *shape, sharey=True)
+    return plot(caption, draw, *shape, sharey=True)
 
 
 def _dodged(

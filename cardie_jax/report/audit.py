@@ -14,7 +14,7 @@ from cardie_jax.report.groupings import grouping_blocks
 from cardie_jax.report.health import health_blocks
 from cardie_jax.report.page import Block, Cell, Gallery, Page, Section, Table, Text
 from cardie_jax.report.relevance import operator_blocks
-from cardie_jax.report.wording import count, listing, number, skipped_section
+from cardie_jax.report.wording import cluster_key, count, listing, number, skipped_section
 
 _PER_GALLERY = 7
 
@@ -82,9 +82,7 @@ def _cluster_table(result: AuditResult) -> Table:
     ]
     caption = "Each cluster is named after what most of its images have."
     if result.profile and result.profile.leaves:
-        caption = (
-            "Each cluster is named after its gain: x4-warmer gets 4 times brighter, most in red."
-        )
+        caption = cluster_key(result.profile.leaves)
     return Table(caption, ["Cluster", "Descriptors", "Images", "Share", "", *columns], rows)
 
 

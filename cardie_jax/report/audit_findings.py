@@ -60,8 +60,9 @@ def _minority(result: AuditResult) -> list[str]:
     if not rare:
         return ["No cluster is rare enough to be a minority, so resampling changes nothing."]
     repeats = result.images["repeats"]
+    names = [f"“{OTHER}”" if cluster.name == OTHER else cluster.name for cluster in rare]
     return [
-        f"The minority is {listing([cluster.name for cluster in rare])}: "
+        f"The minority is {listing(names)}: "
         f"{count(sum(c.count for c in rare), 'image')}, or {sum(c.share for c in rare):.0%}. "
         f"resampled.csv lists each {count(repeats.max(), 'time')}, in {repeats.sum():,} rows."
     ]
@@ -112,9 +113,8 @@ def _verdict(relevance: Relevance, clusters: int) -> str:
 
 
 def _ranking(result: AuditResult) -> list[str]:
-    found = {name: r for name, r in result.relevance.items() if name != "luminosity"}
-    if len(found) < 2:
-        return []
+    rivals = {g.name for g in result.groupings if g.name != "luminosity" and g.labels.nunique() > 1}
+    found = {name: relevance for name, relevance in result.relevance.items() if name in rivals}
     if gains := {name: r.gain.mean for name, r in found.items() if r.gain}:
         measure, scores, spec = "curve gain in dB", gains, "z.2f"
     else:
@@ -122,4 +122,4 @@ def _ranking(result: AuditResult) -> list[str]:
         shares = {name: list(r.explained.values()) for name, r in found.items() if r.explained}
         scores = {name: sum(values) / len(values) for name, values in shares.items()}
     ranked = [f"{n} ({number(scores[n], spec)})" for n in sorted(scores, key=lambda n: -scores[n])]
-    return [f"By {measure}, the groupings rank: {'; '.join(ranked)}."] if ranked else []
+    return [f"By {measure}, the groupings rank: {'; '.join(ranked)}."] if len(ranked) > 1 else []

@@ -22,11 +22,8 @@ def descriptor_plot(result: AuditResult, samples: dict[str, Sample]) -> list[Blo
     """Luminance against the thresholds, and hue against the colours' windows."""
     if not (result.measurements and result.profile and result.profile.thresholds):
         return []
-    measured, thresholds, rule = (
-        result.measurements,
-        result.profile.thresholds,
-        result.profile.settings.hue,
-    )
+    measured, thresholds = result.measurements, result.profile.thresholds
+    rule = result.profile.settings.hue
 
     def draw(left: Any, right: Any) -> None:
         _luminance(left, measured.table["median_luminance"], measured.mean_image, thresholds)
@@ -87,14 +84,21 @@ def search_plot(clustering: Clustering | None) -> list[Block]:
     if clustering.silhouette is None:
         return [Text("No setting of the search found two clusters.")]
     best = clustering.best
-    points = pd.DataFrame([{**p._asdict(), **p.quality._asdict()} for p in clustering.grid])
-    points = points.drop_duplicates(["min_size", "min_variance"]).astype({"score": float})
+    points = pd.DataFrame(
+        [
+            (p.min_variance, p.min_size, p.quality.score, clustering.passed_over(p))
+            for p in clustering.grid
+        ],
+        columns=["variance", "size", "score", "noisy"],
+    ).drop_duplicates(["variance", "size"])
+    grid = points.pivot(index="variance", columns="size")
+    scores, noisy = grid["score"].astype(float), grid["noisy"].to_numpy(bool)
 
     def draw(axes: Any) -> None:
-        grid = points.pivot(index="min_variance", columns="min_size")
-        scores = grid["score"]
-        image = axes.pcolormesh(scores.to_numpy(float), cmap="Blues")
+        image = axes.pcolormesh(scores.mask(noisy), cmap="Blues", vmin=0, vmax=1)
         axes.figure.colorbar(image, label="score")
+        rows, columns = np.nonzero(noisy)
+        axes.plot(columns + 0.5, rows + 0.5, "x", color=GREY, markersize=4)
         row, column = scores.index.get_loc(best.min_variance), scores.columns.get_loc(best.min_size)
         axes.plot(column + 0.5, row + 0.5, "o", color=ORANGE, markeredgecolor="black")
         axes.set_xticks(np.arange(scores.shape[1])[::2] + 0.5, scores.columns[::2])
@@ -105,6 +109,6 @@ def search_plot(clustering: Clustering | None) -> list[Block]:
         f"The dot is the choice: clusters of at least {best.min_size} images on "
         f"{best.descriptors} of {len(clustering.kept)} descriptors, with a silhouette of "
         f"{clustering.silhouette:.3f} and {clustering.noise_share:.1%} in no cluster. "
-        "Settings that leave too many images out are passed over; blank ones do not split the set."
+        "Crossed settings leave too many images out to count, and blank ones do not split the set."
     )
     return [plot(caption, draw)]

@@ -4,7 +4,7 @@ import pandas as pd
 
 from cardie_jax.report.page import Page, Section, Table
 from cardie_jax.report.training import checkpoint_finding, curves, split_findings, split_table
-from cardie_jax.report.wording import count, listing, skipped_findings, skipped_section
+from cardie_jax.report.wording import cluster_key, count, listing, skipped_findings, skipped_section
 
 
 def classifier_page(
@@ -17,7 +17,7 @@ def classifier_page(
 ) -> Page:
     """`hits` has a row for each of the held-out `images`, and a column for each condition."""
     held = images.loc[hits.index]
-    scores = [f"{value:.1f}% {condition}" for condition, value in hits.mean().items()]
+    scores = [f"{value:.1f}% ({condition})" for condition, value in hits.mean().items()]
     findings = [
         f"{checkpoint_finding(history, best_step)} Its "
         f"top-1 on {count(len(held), held['part'].iloc[0] + ' image')} is {listing(scores)}.",
@@ -38,5 +38,5 @@ def _cluster_table(hits: pd.DataFrame, clusters: pd.Series) -> Table:
         [name, f"{size:,}", *hits[clusters == name].mean().map("{:.1f}".format)]
         for name, size in clusters.value_counts().items()
     ]
-    caption = "Top-1 in percent, by the light and colour of the original image."
+    caption = f"Top-1 in percent, by the cluster of the original image. {cluster_key(clusters)}"
     return Table(caption, ["Cluster", "Images", *hits.columns], rows)

@@ -54,7 +54,7 @@ def _comparison(result: AuditResult) -> Table:
     rows = []
     for grouping in result.groupings:
         quality, relevance = grouping.quality, result.relevance.get(grouping.name)
-        row = {
+        row: dict[str, str | Cell] = {
             "Grouping": grouping.name,
             "Groups": str(grouping.labels.nunique()),
             "Silhouette": number(quality and quality.silhouette),
@@ -70,10 +70,11 @@ def _comparison(result: AuditResult) -> Table:
     return Table(caption * bool(result.relevance), header, [[r[t] for t in header] for r in rows])
 
 
-def _relevance_cells(relevance: Relevance) -> dict[str, str]:
+def _relevance_cells(relevance: Relevance) -> dict[str, str | Cell]:
     explained = {f"{s} explained": relevance.explained.get(name) for name, s in SYMBOLS.items()}
+    gain = interval(relevance.gain)
     return {
-        "Curve gain, dB": interval(relevance.gain),
+        "Curve gain, dB": Cell(gain, "unbroken") if relevance.gain else gain,
         **{title: number(share, "z.2f") for title, share in explained.items()},
         "Pairs differing, Eq. 7": number(relevance.differing("tone"), ".0%"),
         "Pairs differing, Eq. 8": number(relevance.differing("noise"), ".0%"),
@@ -83,9 +84,8 @@ def _relevance_cells(relevance: Relevance) -> dict[str, str]:
 def _make_up(grouping: Grouping, images: pd.DataFrame) -> Table:
     flags = images.filter(COLORS)
     if "luminosity" in images:
-        flags = pd.DataFrame({name: images["luminosity"] == name for name in LUMINOSITIES}).join(
-            flags
-        )
+        levels = pd.DataFrame({name: images["luminosity"] == name for name in LUMINOSITIES})
+        flags = levels.join(flags)
     shares = flags.groupby(grouping.labels).mean()
     rows = [
         [Cell(name, "strong"), f"{size:,}", *(f"{share:.0%}" for share in shares.loc[name])]

@@ -24,11 +24,15 @@ def health_findings(images: pd.DataFrame) -> list[str]:
         exact = f", with {count(copies, 'exact duplicate')}" if copies else ""
         findings.append(
             f"The {len(images):,} images show only {count(scenes, 'different scene')}{exact}. "
-            "Split by the column “scene”, or a test set will leak."
+            "Split by the column “scene” of images.csv, or a test set will leak."
         )
     if "shared_with" in images:
         shared = int((images["shared_with"] != "").sum())
-        findings.append(f"The compared folder shows the scenes of {count(shared, 'image')} too.")
+        findings.append(
+            f"The compared folder shows the scenes of {count(shared, 'image')} too."
+            if shared
+            else "The compared folder shares no scene with this set."
+        )
     for column, (_, flaw) in _PAIR_FLAWS.items():
         if column in images and (names := images["image"][images[column] == 1].tolist()):
             findings.append(f"{flaw} in {count(len(names), 'pair')}: {listing(names, 4)}.")

@@ -15,7 +15,13 @@ from cardie_jax.imaging.naka_rushton import naka_rushton
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
 from cardie_jax.report.groupings import MATRIX_LEGEND, matrices
 from cardie_jax.report.page import Block, Cell, Table, Text
-from cardie_jax.report.wording import SYMBOLS, number
+from cardie_jax.report.wording import SYMBOLS, listing, number
+
+_PARAMETERS = (
+    "The operator is whatever turned the inputs into the targets. Each pair's tone curve is fitted "
+    "with two numbers: μ is the input luminance that becomes mid-grey, so a lower μ brightens "
+    "more, and γ is the curve's steepness. Equation numbers are the CARDIE paper's."
+)
 
 
 def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Block]:
@@ -24,6 +30,7 @@ def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Blo
         return []
     own = [result.groupings[0], *(g for g in result.groupings if g.name == "luminosity")]
     return [
+        Text(_PARAMETERS),
         *_example_fits(result.images, samples),
         *_distributions(result),
         _medians(result),
@@ -55,7 +62,7 @@ def _example_fits(images: pd.DataFrame, samples: dict[str, Sample]) -> list[Bloc
             axes.locator_params(nbins=5)
         panels[0].set_ylabel("target luminance")
 
-    caption = f"Naka–Rushton fits (Eq. 4) of {', '.join(examples['image'])}."
+    caption = f"Naka–Rushton fits (Eq. 4) of {listing(list(examples['image']))}."
     return [plot(caption, draw, columns=len(examples))]
 
 
@@ -94,7 +101,7 @@ def _medians(result: AuditResult) -> Table:
     grouped = result.images.groupby("cluster")
     medians = grouped[[name for name in titles if name in result.images]].median()
     rows = [
-        [Cell(c.name, "strong"), *(number(value, ".3g") for value in medians.loc[c.name])]
+        [Cell(c.name, "strong"), *(number(value, "#.3g") for value in medians.loc[c.name])]
         for c in result.clusters
     ]
     caption = (

@@ -52,7 +52,9 @@ def _findings(
         _verdict(sweep, model, fitted, f"the {count(len(fitted), 'condition')} it was fitted on"),
         f"On original images the router changes the {model.metric} of {model.model} by {clean}.",
     ]
-    return findings + [_verdict(sweep, model, unseen, listing(unseen)) for _ in unseen[:1]]
+    if unseen:
+        findings.append(_verdict(sweep, model, unseen, listing(unseen)))
+    return findings
 
 
 def _verdict(sweep: Sweep, model: Standing, conditions: Sequence[str], where: str) -> str:
@@ -62,15 +64,15 @@ def _verdict(sweep: Sweep, model: Standing, conditions: Sequence[str], where: st
     scores = {enhancer: mean(enhancer) for enhancer in sweep.axis("enhancer")}
     routed, best = scores.pop(ROUTER), scores.pop(BEST).value
     fixed = max(scores, key=lambda enhancer: scores[enhancer].value)
-    gap = best - scores[fixed].value
-    close = f" There is little to win: {fixed} alone comes within {max(gap, 0):.1f} points of that."
-    return (
+    verdict = (
         f"Over {where}, the router takes the {model.metric} of {model.model} from "
-        f"{scores[NONE].value:.1f}% to {routed.value:.1f}%: {points(routed.minus(scores[fixed]))} "
-        f"against {fixed}, the best fixed choice. The best choice per condition gives {best:.1f}%."
-        + close
-        * (gap < _CLOSE)
+        f"{scores[NONE].value:.1f}% to {routed.value:.1f}%. The best fixed choice, {fixed}, gives "
+        f"{scores[fixed].value:.1f}%, and the router differs from it by "
+        f"{points(routed.minus(scores[fixed]))}. The best choice per condition gives {best:.1f}%"
     )
+    if best - scores[fixed].value < _CLOSE:
+        return f"{verdict}, so routing has little to win."
+    return f"{verdict}."
 
 
 def _rule_table(routing: Routing, fitted: Sequence[str]) -> Table:

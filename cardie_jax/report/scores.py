@@ -5,7 +5,7 @@ import pandas as pd
 from cardie_jax.analysis.scores import Scores
 from cardie_jax.imaging.metrics import MAX_PSNR
 from cardie_jax.report.page import Cell, Page, Section, Table
-from cardie_jax.report.wording import count, number, skipped_findings, skipped_section
+from cardie_jax.report.wording import cluster_key, count, number, skipped_findings, skipped_section
 
 
 def scores_page(scores: Scores, skipped: pd.DataFrame) -> Page:
@@ -47,6 +47,7 @@ def score_table(scores: Scores) -> Table:
     ]
     caption = (
         "Means of each image's score over R, G and B on [0, 1]. Identical images count as "
-        f"{MAX_PSNR:.0f} dB. SSIM uses an 11×11 Gaussian window of σ = 1.5."
+        f"{MAX_PSNR:.0f} dB. SSIM uses an 11×11 Gaussian window of σ = 1.5. "
+        + cluster_key(scores.clusters["cluster"])
     )
     return Table(caption, ["Cluster", "Images", "", "PSNR, dB", "SSIM"], rows)

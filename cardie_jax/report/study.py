@@ -10,6 +10,7 @@ from cardie_jax.analysis.splits import TEST, VALIDATION
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
 from cardie_jax.report.page import Cell, Gallery, Page, Plot, Section, Table
 from cardie_jax.report.wording import (
+    cluster_key,
     count,
     interval,
     listing,
@@ -141,7 +142,8 @@ def _cluster_table(test: pd.DataFrame) -> Table:
         rows.append([subset.removeprefix("cluster "), f"{baseline.images:,}", level, *cells])
     caption = (
         "The baseline's PSNR and each arm's change, in dB; point at one for its interval. "
-        "Each fold has its own clusters, and those of one name are pooled."
+        "Each fold has its own clusters, and those of one name are pooled. "
+        + cluster_key(test["subset"].str.removeprefix("cluster "))
     )
     return Table(caption, ["Cluster", "Images", *test["arm"].unique()], rows)
 

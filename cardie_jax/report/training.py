@@ -11,6 +11,12 @@ from cardie_jax.report.page import Gallery, Page, Plot, Section, Table
 from cardie_jax.report.scores import score_findings, score_table
 from cardie_jax.report.wording import count, listing, number, skipped_findings, skipped_section
 
+_TITLES = {
+    "validation_psnr": "validation PSNR, dB",
+    "validation_ssim": "validation SSIM",
+    "validation_top1": "validation top-1, %",
+}
+
 
 def training_page(
     network: str,
@@ -50,9 +56,10 @@ def split_findings(images: pd.DataFrame) -> list[str]:
     """The sizes of the parts, what was repeated, and whatever makes the scores too kind."""
     sizes, trained = images["part"].value_counts(), images[images["part"] == TRAIN]
     parts = [f"{sizes[p]:,} {p}" for p in (TRAIN, VALIDATION, TEST, UNUSED) if p in sizes]
-    repeats = "None is repeated."
+    repeats = "No image is repeated."
     if repeated := int((trained["repeats"] > 1).sum()):
-        repeats = f"An epoch shows {repeated:,} of them {trained['repeats'].max()} times."
+        times = trained["repeats"].max()
+        repeats = f"An epoch shows {count(repeated, 'training image')} {times} times each."
     findings = [f"The split has {listing(parts)} images. {repeats}"]
     if TEST not in sizes:
         findings.append(
@@ -91,7 +98,7 @@ def curves(history: pd.DataFrame, best_step: int) -> Plot:
         for ax, name in zip(axes, names, strict=True):
             ax.plot(history["step"], history[name], ".-", color=BLUE)
             ax.axvline(best_step, color=GREY, linestyle=":")
-            ax.set(title=name.replace("_", " "), xlabel="step")
+            ax.set(title=_TITLES.get(name, name), xlabel="step")
 
     caption = "The loss is the mean since the point before. The dotted line is the best checkpoint."
     return plot(caption, draw, columns=len(names))

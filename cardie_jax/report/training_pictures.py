@@ -35,7 +35,8 @@ def comparison(
 
     show = (lambda image: image) if task.images.paired else _detail
     labels = ["input", *models, "target"]
-    gallery = Gallery("Held-out images", listing(list(chosen["cluster"])), {k: [] for k in labels})
+    caption = f"From the left, of the clusters {listing(list(chosen['cluster']))}."
+    gallery = Gallery("Held-out images", caption, {label: [] for label in labels})
     for index, name in chosen["image"].items():
         before, after = task.pair(index)
         versions = [before, *(restore(model, before) for model in models.values()), after]

@@ -1,6 +1,6 @@
 """Numbers in words, the same on every page."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -33,6 +33,16 @@ def listing(words: Sequence[str], most: int = 8) -> str:
     """As in "a, b and c"."""
     words = [*words[: most - 1], f"{len(words) - most + 1} more"] if len(words) > most else words
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def cluster_key(names: Iterable[str]) -> str:
+    """How to read the names of clusters of images."""
+    if any(name.startswith("x") for name in names):
+        return "Each cluster is named after its gain: x4-warmer gets 4 times brighter, most in red."
+    return (
+        "In a name, Da, Av and Br stand for dark, average and bright within the set, and R, Y, G, "
+        "C, B and M for dominant colours."
+    )
 
 
 def skipped_findings(skipped: pd.DataFrame) -> list[str]:

@@ -103,6 +103,7 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
             not (self.table and (self.inputs or self.targets or self.compare)),
             "Set table or folders of images, not both.",
         )
+        require(self.table or not self.columns, "columns are those of a table: set table too.")
         require(not (self.fits and self.targets), "Set fits or targets, not both.")
         require(3 <= self.fit_side <= GRID, f"fit_side must be from 3 to {GRID}.")
         tables = [split_spec(spec)[0] for spec in items(self.groups) if spec != PLACES]

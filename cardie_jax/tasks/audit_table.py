@@ -7,11 +7,25 @@ from cardie_jax.analysis.clustering import cluster
 from cardie_jax.analysis.naming import name_clusters
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.profiling import fit_flags, summarise
+from cardie_jax.analysis.relevance import PARAMETERS
 from cardie_jax.analysis.result import AuditResult, image_table
 from cardie_jax.data.descriptor_tables import read_descriptors
 from cardie_jax.data.tables import Table
-from cardie_jax.errors import require
+from cardie_jax.errors import UserError, require
 from cardie_jax.report.wording import listing
+
+_OWN_COLUMNS = {
+    "image",
+    "target",
+    "cluster",
+    "repeats",
+    "luminosity",
+    "median_luminance",
+    "input_psnr",
+    "duplicate_of",
+    *PARAMETERS,
+}
+"""A flag of one of these names would be taken for the audit's own result."""
 
 
 def audit_table(
@@ -19,6 +33,8 @@ def audit_table(
 ) -> AuditResult:
     """Clusters the table's rows, or labels them with a `saved` profile."""
     values = read_descriptors(table, columns)
+    for title in _OWN_COLUMNS.intersection(values.select_dtypes(bool)):
+        raise UserError(f"{table.path}: the audit has a column {title!r} of its own: rename yours.")
     names = table.names() if table.name_column else pd.Series(np.arange(len(values)) + 1)
     order = names.argsort(kind="stable").to_numpy()
     names, values = (part.iloc[order].reset_index(drop=True) for part in (names, values))

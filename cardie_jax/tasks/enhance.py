@@ -68,7 +68,10 @@ class EnhanceConfig(Task, ReadSettings):
                 f"Values outside [0, 1] were clipped in {count(clipped, 'float image')}."
             )
         if renamed:
-            findings.append(f"{count(renamed, 'image')} in formats that are only read became PNG.")
+            findings.append(
+                f"{count(renamed, 'image')} in formats that are only read became PNG "
+                "or, if float, TIFF."
+            )
         return [*findings, f"Wrote {count(len(outcomes), 'image')} to {folder}"]
 
     def _operator(self, choices: dict[str, str]) -> Operator:
@@ -86,9 +89,9 @@ class EnhanceConfig(Task, ReadSettings):
         if name and as_path(name).is_dir():
             return network_operator(name)
         names = ", ".join([*POINTWISE, "noise", "noise_harder", *CONDITIONS, *ENHANCERS])
+        cause = f"operator={name!r} is unknown" if name else "operator is not set"
         raise UserError(
-            f"operator={name!r} is unknown: use one of {names}, "
-            "the workdir of a training run, or a router.json."
+            f"{cause}: use one of {names}, the workdir of a training run, or a router.json."
         )
 
     def _rarest(self) -> set[str]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.scores import score_clusters
-from cardie_jax.data.listing import list_images
+from cardie_jax.data.listing import RUN_RECORD, list_images, split_suffix
 from cardie_jax.data.pairing import pair_names
 from cardie_jax.data.parallel import refuse_skipped
 from cardie_jax.data.paths import as_path
@@ -32,12 +32,14 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
     writes = ("images.csv", "clusters.csv", "skipped.csv", "summary.json", "report.html")
 
     outputs: str = path_field()
-    """The folder of a method's results, named like the inputs."""
+    """The folder of a method's results, named like the inputs or like the targets; or the
+    workdir of enhance."""
     profile: str = path_field()
     """The training set's profile.json, for its clusters and minority; by default the inputs'."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        require(self.inputs and self.targets and self.outputs, "Set inputs, targets and outputs.")
+        for name in ("inputs", "targets", "outputs"):
+            require(getattr(self, name), f"{name} is not set: give the folder of the {name}.")
         self.check_profile()
         saved = Profile.load(as_path(self.profile)) if self.profile else None
         source = Source(self)
@@ -55,6 +57,8 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
     def _scored(self, source: Source, rows: list[tuple]) -> Iterator[tuple[str, Sample]]:
         """Yields the inputs' samples, and adds their outputs' scores to `rows` on the way."""
         folder = as_path(self.outputs)
+        if (folder / RUN_RECORD).is_file() and (folder / "images").is_dir():
+            folder /= "images"
         outputs = self._outputs(source, folder)
 
         def score(name: str) -> tuple[Sample, tuple[float, float]]:
@@ -68,10 +72,15 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
             yield name, sample
 
     def _outputs(self, source: Source, folder: Path) -> dict[str, str]:
+        """Each input's output, by the inputs' names or the targets', whichever more files have."""
         names, unlisted = list_images(folder)
-        if set(source.targets.values()) <= set(names) and not set(source.names) <= set(names):
-            return source.targets  # Named like the targets.
-        outputs, unpaired = pair_names(source.names, names, partner="output")
+        stems = {split_suffix(name)[0] for name in names}
+        expected = max(
+            {name: name for name in source.names},
+            source.targets,
+            key=lambda naming: sum(split_suffix(name)[0] in stems for name in naming.values()),
+        )
+        found, unpaired = pair_names(list(expected.values()), names, partner="output")
         source.skipped += unlisted + unpaired
         refuse_skipped(source.skipped, self.strict)
-        return outputs
+        return {name: found[like] for name, like in expected.items() if like in found}

@@ -4,10 +4,12 @@ import dataclasses
 import math
 
 from cardie_jax.analysis.routing import learn_routing
+from cardie_jax.analysis.sweep import NONE, ORIGINAL
 from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require
 from cardie_jax.report.page import write_page
 from cardie_jax.report.routing import routing_page
+from cardie_jax.report.wording import count
 from cardie_jax.tasks.adverse import AdverseResult
 from cardie_jax.tasks.settings import items
 from cardie_jax.tasks.sweep_settings import SweepSettings
@@ -47,7 +49,11 @@ class RouteConfig(Task, SweepSettings):
         from cardie_jax.tasks.sweeping import run_sweep
 
         images, unseen = open_labelled(self), items(self.unseen)
-        require(len(images.names) >= self.folds, f"{self.folds} folds need as many images.")
+        require(
+            len(images.names) >= self.folds,
+            f"{count(len(images.names), 'image')} cannot fill {self.folds} folds: "
+            "give more images, or lower folds.",
+        )
         every = dataclasses.replace(self, conditions=f"{self.conditions},{self.unseen}")
         grid = build_grid(every, images)
         sweep, skipped = run_sweep(grid, images, self, workdir)
@@ -66,10 +72,11 @@ class RouteConfig(Task, SweepSettings):
         require(self.leaves > 0, "leaves must be 1 or more.")
         require(0 < self.clean_weight < math.inf, "clean_weight must be above 0.")
         require(self.folds >= 2, "folds must be 2 or more.")
-        require(set(items(self.enhancers)) - {"none"}, "A router needs enhancers: name some.")
+        require(set(items(self.enhancers)) - {NONE}, "A router needs enhancers: name some.")
         require(
             not self.batch_statistics,
             "With batch_statistics an image's score depends on its batch: unset it to route.",
         )
-        for name in {"original", *items(self.conditions)} & set(items(self.unseen)):
-            require(False, f"The router is fitted on {name}: take it out of unseen.")
+        fitted = {ORIGINAL, *items(self.conditions)}
+        for name in items(self.unseen):
+            require(name not in fitted, f"The router is fitted on {name}: take it out of unseen.")

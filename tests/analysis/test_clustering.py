@@ -164,3 +164,11 @@ def test_names_are_as_in_the_paper_and_unique():
     )
     names = name_clusters(flags.astype(bool), np.array([0, 1, 2, -1]))
     assert names.tolist() == ["DaRB", "DaRB#2", "mixed", "other"]
+
+
+def test_only_points_that_were_passed_over_outscore_the_choice():
+    flags = np.random.default_rng(0).random((300, 7)) < [0.5, 0.5, 0.4, 0.15, 0.1, 0.1, 0.05]
+    found = cluster(flags)
+    better = [p for p in found.grid if (p.quality.score or 0) > found.best.quality.score + 1e-6]
+    assert better and all(map(found.passed_over, better))
+    assert not found.passed_over(found.best)

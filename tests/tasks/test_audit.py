@@ -166,6 +166,7 @@ def test_a_stored_profile_of_version_1_opens():
     ("content", "message"),
     [
         ('{"format": "cardie-profile", "version": 99}', "upgrade"),
+        ('{"format": "cardie-router", "version": 1}', "a cardie-router, not a profile: give"),
         ("[1", "not a whole"),
         ("{}", "not a whole"),
     ],
@@ -203,3 +204,28 @@ def test_a_useless_grouping_ranks_below_the_clusters(lit_set, audited, tmp_path)
     ).summary
     assert summary["groupings"]["g"]["curve_gain_db"] < 0.1 < summary["curve_gain_db"]
     assert summary["notes"] == ["g has no group for 10 of the images."]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"columns": "red"}, "set table too"), ({"search.max_noise": 5.0}, "from 0 to 1")],
+)
+def test_a_setting_that_would_do_nothing_is_refused(lit_set, settings, message):
+    with pytest.raises(UserError, match=message):
+        audit(lit_set / "inputs", **settings)
+
+
+@pytest.mark.parametrize("title", ["mu", "duplicate_of"])
+def test_a_flag_cannot_pass_for_a_result(tmp_path, title):
+    pd.DataFrame({title: [0, 1] * 10}).to_csv(tmp_path / "t.csv")
+    with pytest.raises(UserError, match=f"'{title}' of its own"):
+        audit(table=tmp_path / "t.csv")
+
+
+def test_groupings_of_one_group_are_not_ranked(lit_set, tmp_path, capsys):
+    for path in (lit_set / "inputs").glob("moon*"):
+        save(tmp_path / "in" / path.name, read_image(path))
+    folders = {"inputs": tmp_path / "in", "targets": lit_set / "gamma"}
+    assert cardie("audit", tmp_path / "out", clusters="operator", **folders) == 0
+    printed = capsys.readouterr().out
+    assert "one cluster" in printed and "rank" not in printed

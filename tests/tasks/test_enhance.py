@@ -109,3 +109,26 @@ def test_a_router_enhances_only_what_needs_it(tmp_path, photo):
     assert choices == ["image,enhancer", "day.png,none", "night.png,equalize"]
     for name, expected in {"day": photo, "night": equalize(photo // 8)}.items():
         np.testing.assert_array_equal(Image.open(tmp_path / f"out/images/{name}.png"), expected)
+
+
+def test_outputs_can_be_named_like_the_targets_in_another_format(tmp_path):
+    for name in "abc":
+        save(tmp_path / f"in/{name}_real.bmp", flat(0))
+        save(tmp_path / f"gt/{name}_mean.bmp", flat(51))
+    for name in "ab":
+        save(tmp_path / f"mine/{name}_mean.png", flat(102))
+    folders = {"inputs": tmp_path / "in", "targets": tmp_path / "gt", "outputs": tmp_path / "mine"}
+    assert cardie("evaluate", tmp_path / "out", pair="_real:_mean", **folders) == 0
+    images = pd.read_csv(tmp_path / "out/images.csv")
+    assert images["output"].tolist() == ["a_mean.png", "b_mean.png"]
+    assert images["psnr"].tolist() == pytest.approx([20 * np.log10(5)] * 2, abs=1e-3)
+    assert pd.read_csv(tmp_path / "out/skipped.csv")["image"].tolist() == ["c_mean.bmp"]
+
+
+def test_outputs_can_be_the_workdir_of_enhance(tmp_path):
+    save(tmp_path / "in/a.png", flat(80))
+    save(tmp_path / "gt/a.png", flat(10))
+    assert cardie("enhance", tmp_path / "run", inputs=tmp_path / "in", operator="dark") == 0
+    folders = {"inputs": tmp_path / "in", "targets": tmp_path / "gt", "outputs": tmp_path / "run"}
+    assert cardie("evaluate", tmp_path / "out", **folders) == 0
+    assert json.loads((tmp_path / "out/summary.json").read_text())["psnr"] == 100
