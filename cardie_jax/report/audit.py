@@ -17,6 +17,8 @@ from cardie_jax.report.relevance import operator_blocks
 from cardie_jax.report.wording import cluster_key, count, listing, number, skipped_section
 
 _PER_GALLERY = 7
+_DIM_SHARE = 0.25
+"""A gallery with more dark pictures than this gets a brightened row."""
 
 
 def audit_page(
@@ -69,7 +71,7 @@ def _cluster_table(result: AuditResult) -> Table:
     largest = max(cluster.share for cluster in clusters)
     rows = [
         [
-            Cell(cluster.name, "strong"),
+            Cell(cluster.name, "strong unbroken"),
             _meaning(cluster),
             f"{cluster.count:,}",
             Cell(
@@ -81,7 +83,9 @@ def _cluster_table(result: AuditResult) -> Table:
         for cluster in clusters
     ]
     caption = "Each cluster is named after what most of its images have."
-    if result.profile and result.profile.leaves:
+    if result.profile is None:
+        caption = "The clusters are numbered from the largest."
+    elif result.profile.leaves:
         caption = cluster_key(result.profile.leaves)
     return Table(caption, ["Cluster", "Descriptors", "Images", "Share", "", *columns], rows)
 
@@ -93,7 +97,7 @@ def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list
     for cluster in result.clusters:
         samples = shown[cluster.name].items()
         rows = {"input": [picture(name, s.grid, s.size) for name, s in samples]}
-        if any(is_dim(sample.grid) for _, sample in samples):
+        if sum(is_dim(sample.grid) for _, sample in samples) > _DIM_SHARE * len(samples):
             rows["brightened"] = [legible(name, s.grid, s.size) for name, s in samples]
         if targets := [picture(n, s.target, s.size) for n, s in samples if s.target is not None]:
             rows["target"] = targets

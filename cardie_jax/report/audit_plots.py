@@ -95,10 +95,10 @@ def search_plot(clustering: Clustering | None) -> list[Block]:
     scores, noisy = grid["score"].astype(float), grid["noisy"].to_numpy(bool)
 
     def draw(axes: Any) -> None:
-        image = axes.pcolormesh(scores.mask(noisy), cmap="Blues", vmin=0, vmax=1)
+        image = axes.pcolormesh(scores, cmap="Blues", vmin=0, vmax=1)
         axes.figure.colorbar(image, label="score")
         rows, columns = np.nonzero(noisy)
-        axes.plot(columns + 0.5, rows + 0.5, "x", color=GREY, markersize=4)
+        axes.plot(columns + 0.5, rows + 0.5, "x", color="black", markersize=3, alpha=0.5)
         row, column = scores.index.get_loc(best.min_variance), scores.columns.get_loc(best.min_size)
         axes.plot(column + 0.5, row + 0.5, "o", color=ORANGE, markeredgecolor="black")
         axes.set_xticks(np.arange(scores.shape[1])[::2] + 0.5, scores.columns[::2])
@@ -109,6 +109,7 @@ def search_plot(clustering: Clustering | None) -> list[Block]:
         f"The dot is the choice: clusters of at least {best.min_size} images on "
         f"{best.descriptors} of {len(clustering.kept)} descriptors, with a silhouette of "
         f"{clustering.silhouette:.3f} and {clustering.noise_share:.1%} in no cluster. "
-        "Crossed settings leave too many images out to count, and blank ones do not split the set."
+        "Crossed settings leave more images out than search.max_noise allows, and blank ones do "
+        "not split the set."
     )
     return [plot(caption, draw)]

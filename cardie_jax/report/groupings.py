@@ -10,6 +10,13 @@ from cardie_jax.report.page import Block, Cell, Table
 from cardie_jax.report.wording import SYMBOLS, interval, number
 
 _TESTED = {"tone": "γ or μ (Eq. 7)", "noise": "the change of local variance (Eq. 8)"}
+_NOTES = {
+    "Curve gain": "The curve gain is how much better one tone curve per group predicts held-out "
+    "targets than one for the whole set, with its 95% interval.",
+    "explained": "“Explained” is the share of a parameter's rank variance, leaving each image out "
+    "of its own group.",
+}
+"""What the comparison's caption says, if a column's title has these words."""
 MATRIX_LEGEND = (
     f"Below, ● marks two groups that differ in a KS test at p < {ALPHA} even after Holm's "
     "adjustment, ○ two that differ only before it, and · two that do not. A group marked ? has "
@@ -61,13 +68,9 @@ def _comparison(result: AuditResult) -> Table:
             "In no cluster": number(quality and quality.noise_share, ".1%"),
         }
         rows.append(row | (_relevance_cells(relevance) if relevance else {}))
-    caption = (
-        "The curve gain is how much better one tone curve per group predicts held-out targets than "
-        "one for the whole set, with its 95% interval. “Explained” is the share of a parameter's "
-        "rank variance, leaving each image out of its own group."
-    )
     header = [title for title in rows[0] if any(row[title] != "–" for row in rows)]
-    return Table(caption * bool(result.relevance), header, [[r[t] for t in header] for r in rows])
+    caption = " ".join(note for word, note in _NOTES.items() if word in " ".join(header))
+    return Table(caption, header, [[row[title] for title in header] for row in rows])
 
 
 def _relevance_cells(relevance: Relevance) -> dict[str, str | Cell]:

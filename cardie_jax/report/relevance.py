@@ -29,13 +29,15 @@ def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Blo
     if not result.relevance:
         return []
     own = [result.groupings[0], *(g for g in result.groupings if g.name == "luminosity")]
+    tests = [table for grouping in own for table in matrices(grouping, result)]
+    legend: list[Block] = [Text(MATRIX_LEGEND)] if tests else []
     return [
         Text(_PARAMETERS),
         *_example_fits(result.images, samples),
         *_distributions(result),
         _medians(result),
-        Text(MATRIX_LEGEND),
-        *(table for grouping in own for table in matrices(grouping, result)),
+        *legend,
+        *tests,
     ]
 
 
@@ -90,9 +92,7 @@ def _distributions(result: AuditResult) -> list[Block]:
             axes.set(xlabel=SYMBOLS[name], ylim=(len(rows) - 0.5, -0.5))
         panels[0].set_yticks(rows, [name for name, _ in groups])
 
-    caption = (
-        "γ and μ by luminosity and by cluster: the median, the middle half and the middle 90%."
-    )
+    caption = "γ and μ in each group: the median, the middle half and the middle 90%."
     return [plot(caption, draw, columns=2, height=0.9 + 0.2 * len(rows), sharey=True)]
 
 
@@ -101,10 +101,13 @@ def _medians(result: AuditResult) -> Table:
     grouped = result.images.groupby("cluster")
     medians = grouped[[name for name in titles if name in result.images]].median()
     rows = [
-        [Cell(c.name, "strong"), *(number(value, "#.3g") for value in medians.loc[c.name])]
+        [
+            Cell(c.name, "strong"),
+            *(number(value, "#.3g").rstrip(".") for value in medians.loc[c.name]),
+        ]
         for c in result.clusters
     ]
-    caption = (
-        "Medians by cluster. Δ variance (Eq. 5) depends on the content as well as on the noise."
-    )
+    caption = "Medians by cluster."
+    if "delta_variance" in medians:
+        caption += " Δ variance (Eq. 5) depends on the content as well as on the noise."
     return Table(caption, ["Cluster", *(titles[name] for name in medians)], rows)

@@ -70,12 +70,14 @@ def _scope(results: pd.DataFrame, test: pd.DataFrame) -> list[str]:
     minority = "No test image is in a minority cluster"
     if "minority" in on:
         minority = f"On the minority it is {on['minority']}"
-    return [
+    findings = [
         f"Each arm was trained with {count(seeds, 'seed')} in {count(folds, 'fold')}. "
-        f"Without resampling, PSNR is {on['all']}. {minority}.",
-        *["With one run an arm, the intervals cannot show the luck of training: raise seeds."]
-        * (folds * seeds == 1),
+        f"Without resampling, PSNR is {on['all']}. {minority}."
     ]
+    if seeds == 1:
+        which = "the intervals" if folds == 1 else "intervals of clusters found in just one fold"
+        findings.append(f"With one seed, {which} cannot show the luck of training: raise seeds.")
+    return findings
 
 
 def _verdict(arm: str, rows: pd.DataFrame) -> str:
@@ -97,8 +99,10 @@ def _judge(estimate: Estimate) -> str:
 
 
 def _advice(arm: str, validation: pd.DataFrame) -> str:
+    if arm == BASELINE:
+        return "Validation alone favours not resampling."
     rows = _others(validation[validation["arm"] == arm]).itertuples()
-    clear = arm == BASELINE or any(row.low > 0 for row in rows if row.subset != "worst")
+    clear = any(row.low > 0 for row in rows if row.subset != "worst")
     return f"Validation alone favours {arm}{'' if clear else ', but only within noise'}."
 
 

@@ -98,7 +98,8 @@ def curves(history: pd.DataFrame, best_step: int) -> Plot:
         for ax, name in zip(axes, names, strict=True):
             ax.plot(history["step"], history[name], ".-", color=BLUE)
             ax.axvline(best_step, color=GREY, linestyle=":")
-            ax.set(title=_TITLES.get(name, name), xlabel="step")
+            ax.set(title=_TITLES.get(name, name), xlabel="step", xlim=(0, None))
+            ax.locator_params("x", integer=True, nbins=5)
 
     caption = "The loss is the mean since the point before. The dotted line is the best checkpoint."
     return plot(caption, draw, columns=len(names))
