@@ -10,12 +10,15 @@ from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot
 from cardie_jax.report.drawing import is_dim, legible, picture
+from cardie_jax.report.groupings import grouping_blocks
 from cardie_jax.report.health import health_blocks
 from cardie_jax.report.page import Block, Cell, Gallery, Page, Section, Table, Text
-from cardie_jax.report.relevance import grouping_blocks, operator_blocks
-from cardie_jax.report.wording import count, listing, number, skipped_section
+from cardie_jax.report.relevance import operator_blocks
+from cardie_jax.report.wording import cluster_key, count, listing, number, skipped_section
 
 _PER_GALLERY = 7
+_DIM_SHARE = 0.25
+"""A gallery with more dark pictures than this gets a brightened row."""
 
 
 def audit_page(
@@ -68,7 +71,7 @@ def _cluster_table(result: AuditResult) -> Table:
     largest = max(cluster.share for cluster in clusters)
     rows = [
         [
-            Cell(cluster.name, "strong"),
+            Cell(cluster.name, "strong unbroken"),
             _meaning(cluster),
             f"{cluster.count:,}",
             Cell(
@@ -80,10 +83,10 @@ def _cluster_table(result: AuditResult) -> Table:
         for cluster in clusters
     ]
     caption = "Each cluster is named after what most of its images have."
-    if result.profile and result.profile.leaves:
-        caption = (
-            "Each cluster is named after its gain: x4-warmer gets 4 times brighter, most in red."
-        )
+    if result.profile is None:
+        caption = "The clusters are numbered from the largest."
+    elif result.profile.leaves:
+        caption = cluster_key(result.profile.leaves)
     return Table(caption, ["Cluster", "Descriptors", "Images", "Share", "", *columns], rows)
 
 
@@ -94,7 +97,7 @@ def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list
     for cluster in result.clusters:
         samples = shown[cluster.name].items()
         rows = {"input": [picture(name, s.grid, s.size) for name, s in samples]}
-        if any(is_dim(sample.grid) for _, sample in samples):
+        if sum(is_dim(sample.grid) for _, sample in samples) > _DIM_SHARE * len(samples):
             rows["brightened"] = [legible(name, s.grid, s.size) for name, s in samples]
         if targets := [picture(n, s.target, s.size) for n, s in samples if s.target is not None]:
             rows["target"] = targets

@@ -10,6 +10,7 @@ from cardie_jax.analysis.splits import TEST, VALIDATION
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
 from cardie_jax.report.page import Cell, Gallery, Page, Plot, Section, Table
 from cardie_jax.report.wording import (
+    cluster_key,
     count,
     interval,
     listing,
@@ -56,7 +57,7 @@ def _others(changes: pd.DataFrame) -> pd.DataFrame:
 
 
 def _estimate(row: Any) -> Estimate:
-    return Estimate(row.change, *(None if pd.isna(end) else end for end in (row.low, row.high)))
+    return Estimate.from_table(row.change, row.low, row.high)
 
 
 def _scope(results: pd.DataFrame, test: pd.DataFrame) -> list[str]:
@@ -69,12 +70,14 @@ def _scope(results: pd.DataFrame, test: pd.DataFrame) -> list[str]:
     minority = "No test image is in a minority cluster"
     if "minority" in on:
         minority = f"On the minority it is {on['minority']}"
-    return [
+    findings = [
         f"Each arm was trained with {count(seeds, 'seed')} in {count(folds, 'fold')}. "
-        f"Without resampling, PSNR is {on['all']}. {minority}.",
-        *["With one run an arm, the intervals cannot show the luck of training: raise seeds."]
-        * (folds * seeds == 1),
+        f"Without resampling, PSNR is {on['all']}. {minority}."
     ]
+    if seeds == 1:
+        which = "the intervals" if folds == 1 else "intervals of clusters found in just one fold"
+        findings.append(f"With one seed, {which} cannot show the luck of training: raise seeds.")
+    return findings
 
 
 def _verdict(arm: str, rows: pd.DataFrame) -> str:
@@ -96,8 +99,10 @@ def _judge(estimate: Estimate) -> str:
 
 
 def _advice(arm: str, validation: pd.DataFrame) -> str:
+    if arm == BASELINE:
+        return "Validation alone favours not resampling."
     rows = _others(validation[validation["arm"] == arm]).itertuples()
-    clear = arm == BASELINE or any(row.low > 0 for row in rows if row.subset != "worst")
+    clear = any(row.low > 0 for row in rows if row.subset != "worst")
     return f"Validation alone favours {arm}{'' if clear else ', but only within noise'}."
 
 
@@ -141,7 +146,8 @@ def _cluster_table(test: pd.DataFrame) -> Table:
         rows.append([subset.removeprefix("cluster "), f"{baseline.images:,}", level, *cells])
     caption = (
         "The baseline's PSNR and each arm's change, in dB; point at one for its interval. "
-        "Each fold has its own clusters, and those of one name are pooled."
+        "Each fold has its own clusters, and those of one name are pooled. "
+        + cluster_key(test["subset"].str.removeprefix("cluster "))
     )
     return Table(caption, ["Cluster", "Images", *test["arm"].unique()], rows)
 
