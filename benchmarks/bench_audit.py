@@ -9,7 +9,8 @@ import numpy as np
 import cardie_jax as cardie
 from benchmarks import plain_audit
 from benchmarks.harness import Row, Timing, time_call, time_command, time_process
-from benchmarks.photos import folder, make_pair
+from benchmarks.photos import folder, make_pairs
+from benchmarks.plain_functions import LUMA
 
 _CLEANVISION = (
     "import sys, cleanvision; "
@@ -21,7 +22,7 @@ _PLAIN = ("-m", "benchmarks.plain_audit")
 def descriptors() -> Iterator[Row]:
     """Algorithm 1's measurements."""
     for count, size in ((1024, (128, 128)), (64, (321, 481))):
-        images = np.stack([make_pair(number, size)[0] for number in range(count)])
+        images = make_pairs(count, size)[0]
         ours = time_call(lambda images=images: cardie.describe(images))
         theirs = time_call(lambda images=images: [plain_audit.describe(im) for im in images], 2)
         yield Row(
@@ -37,10 +38,7 @@ def descriptors() -> Iterator[Row]:
 def fits() -> Iterator[Row]:
     """Eq. 4, on the paper's number of pixels and on ours."""
     for count, side in ((2000, 10), (1000, 64)):
-        pairs = np.array([make_pair(number, (side, side)) for number in range(count)])
-        before, after = np.moveaxis(
-            pairs.reshape(count, 2, -1, 3) @ plain_audit.LUMA / 255, 1, 0
-        ).copy()
+        before, after = make_pairs(count, (side, side)).reshape(2, count, -1, 3) @ LUMA / 255
         doubles = before.astype(float), after.astype(float)
         ours = time_call(lambda x=before, y=after: cardie.fit_naka_rushton(x, y))
         with np.errstate(all="ignore"):

@@ -1,87 +1,132 @@
-"""Training steps and the input pipeline, beside PyTorch. A CPU gets smaller batches."""
+"""Training steps and their feeding, beside PyTorch. A CPU gets smaller batches."""
 
 import functools
 import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import cv2
 import jax
 import numpy as np
 import torch
 
-from benchmarks import photos
-from benchmarks.harness import Row, time_call
+from benchmarks import photos, plain_training
+from benchmarks.harness import Row, Timing, time_call, time_command, time_process
 from cardie_jax.data import datasets
 from cardie_jax.data.layouts import DatasetSettings
-from cardie_jax.data.pipeline import CropSettings, training_stream
+from cardie_jax.data.pipeline import CropSettings, Stream
+from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.models.restorers import build_restorer
+from cardie_jax.training import feeding
 from cardie_jax.training.restoration import psnr_loss
-from cardie_jax.training.sharding import batches, replicate
+from cardie_jax.training.sharding import replicate, scatter
 from cardie_jax.training.step import Batch, Optimizer, WeightedMean, initial_state, train_step
 from tests.parity import torch_networks
 
-RATE, CROP, PAIRS, STEPS = 1e-4, 256, 64, 8
+CROP, PAIRS, STEPS = 256, 64, 4
 
 
 def hdrnet() -> Iterator[Row]:
     """The full HDRNet: forward, backward and Adam."""
-    size, side, must, goal = (16, 512, 2, 8) if _accelerated() else (4, CROP, 1, None)
-    timings = _both_steps("hdrnet", torch_networks.hdrnet, size, side)
-    yield Row(f"HDRNet step, {size} × {side}²", "PyTorch, grid_sample", *timings, must, goal)
+    size, side, must, goal = (4, CROP, 1, None) if on_cpu() else (16, 512, 2, 8)
+    batch = _batch(size, side)
+    timings = _time_ours("hdrnet", batch), _time_torch("hdrnet", torch_networks.hdrnet, batch)
+    yield Row(f"HDRNet step, {size} × {side}²", "PyTorch, `grid_sample`", *timings, must, goal)
 
 
 def nafnet() -> Iterator[Row]:
     """NAFNet at width 32; ours is in bfloat16 on an accelerator."""
-    size, side, must, goal = (16, CROP, 2, 4) if _accelerated() else (2, 64, None, None)
-    timings = _both_steps("nafnet32", torch_networks.nafnet, size, side)
-    yield Row(f"NAFNet-32 step, {size} × {side}²", "PyTorch eager, float32", *timings, must, goal)
+    size, side, must, goal = (2, 128, None, None) if on_cpu() else (16, CROP, 2, 4)
+    work, batch = f"NAFNet-32 step, {size} × {side}²", _batch(size, side)
+    ours, eager = (
+        _time_ours("nafnet32", batch),
+        _time_torch("nafnet32", torch_networks.nafnet, batch),
+    )
+    yield Row(work, "PyTorch eager, float32", ours, eager, must, goal)
+    if not on_cpu():  # A block is compiled once for each width; the whole network takes far longer.
+        block = torch.compile(torch_networks.naf_block, dynamic=False)
+        with mock.patch.object(torch_networks, "naf_block", block):
+            compiled = _time_torch("nafnet32", torch_networks.nafnet, batch, bfloat16=True)
+        yield Row(work, "`torch.compile`, bfloat16", ours, compiled, goal=1.5)
 
 
 def fed() -> Iterator[Row]:
-    """Batches from 16-bit files with the memory cache off: alone, and through HDRNet's step."""
-    folder, size = photos.folder(PAIRS, paired=True, suffix=".tif"), 16 if _accelerated() else 4
-    with tempfile.TemporaryDirectory() as prepared, mock.patch.object(datasets, "CACHE_BYTES", 0):
+    """Steps on 16-bit files: as by default, and as for a set too large for any memory."""
+    size, runs = (4, {"hdrnet": 16}) if on_cpu() else (16, {"hdrnet": 500, "nafnet32": 40})
+    folder = photos.folder(PAIRS, paired=True, suffix=".tif")
+    with tempfile.TemporaryDirectory() as prepared:
         sides = {side: str(folder / side) for side in ("inputs", "targets")}
-        images = datasets.open_dataset(DatasetSettings(**sides, data_dir=prepared))
-        examples = training_stream(images, [1] * PAIRS, CropSettings(crop=CROP), 0)
+        settings = DatasetSettings(**sides, data_dir=prepared)
+        held, streamed = _batches(settings, size, held=True), _batches(settings, size, held=False)
+        for name, count in runs.items():
+            step, resident = _our_step(name), _last(held(1))
+            theirs = _time_steps(step, functools.partial(itertools.repeat, resident), count)
+            for work, batches in {
+                "from files": held,
+                "from files, none in memory": streamed,
+            }.items():
+                ours = _time_steps(step, batches, count)
+                yield Row(
+                    f"{count} `{name}` steps {work}", "a resident batch", ours, theirs, 0.8, 0.95
+                )
+        if on_cpu():
+            loader = plain_training.loader(folder, 160, size, CROP)
+            timings = (
+                time_call(lambda: _last(streamed(160)), 1),
+                time_call(lambda: _last(loader), 1),
+            )
+            yield Row(f"160 batches of {size} × {CROP}² pairs", "PyTorch's `DataLoader`", *timings)
 
-        count = 20 * STEPS
-        ours = time_call(lambda: _last(batches(examples, size, 0, count)), 1)
-        theirs = time_call(functools.partial(_last, _torch_loader(folder, size, count)), 1)
-        yield Row(f"{count} batches of {size} × {CROP}² pairs", "PyTorch DataLoader", ours, theirs)
 
-        step, resident = _our_step("hdrnet"), _last(batches(examples, size, 0, 1))
-        count = STEPS * (25 if _accelerated() else 2)
-        ours = time_call(lambda: _last(map(step, batches(examples, size, 0, count))), 2)
-        theirs = time_call(lambda: _last(map(step, itertools.repeat(resident, count))), 2)
-        yield Row(f"{count} HDRNet steps from files", "a resident batch", ours, theirs, 0.8, 0.95)
-
-
-BENCHMARKS = [hdrnet, nafnet, fed]
+def command() -> Iterator[Row]:
+    """The peer only trains. Ours also prepares, splits, clusters, validates, saves and reports."""
+    root, size, steps = photos.folder(100, paired=True), 4, 300
+    with tempfile.TemporaryDirectory() as scratch:
+        torch.save(_torch_weights("hdrnet"), weights := f"{scratch}/weights.pt")
+        plain = "-m", "benchmarks.plain_training", "hdrnet", weights, root
+        theirs = time_process(*plain, steps, size, CROP)
+    folders = {side: root / side for side in ("inputs", "targets")}
+    ours = time_command("train_hdrnet", **folders, steps=steps, batch_size=size, evaluations=3)
+    yield Row(f"`train_hdrnet`, {steps} steps of {size} × {CROP}²", "a PyTorch loop", ours, theirs)
 
 
-def _accelerated() -> bool:
-    return jax.default_backend() != "cpu"
+BENCHMARKS = [hdrnet, nafnet, fed, command]
 
 
 def _last(results: Iterable[Any]) -> Any:
     return functools.reduce(lambda _, result: result, results)
 
 
-def _both_steps(name: str, network: Callable, size: int, side: int) -> tuple:
-    pairs = np.stack([photos.make_pair(number, (side, side)) for number in range(size)], axis=1)
-    batch = dict(zip(("input", "target"), pairs / np.float32(255), strict=True))
-    ours = time_call(functools.partial(_our_step(name), jax.device_put(batch)))
-    with torch.device("cuda" if _accelerated() else "cpu"):
-        return ours, time_call(_torch_step(name, network, batch))
+def _batch(size: int, side: int) -> dict[str, np.ndarray]:
+    pairs = photos.make_pairs(size, (side, side)).astype(np.uint16) * 257
+    return {"input": pairs[0], "target": pairs[1], "key": np.zeros((size, 2), np.uint32)}
+
+
+def _batches(settings: DatasetSettings, size: int, *, held: bool) -> Callable[[int], Iterator]:
+    with mock.patch.object(datasets, "CACHE_BYTES", datasets.CACHE_BYTES * held):
+        stream = Stream(datasets.open_dataset(settings), [1] * PAIRS, CropSettings(crop=CROP), 0)
+    room = feeding.spare_bytes() * held
+
+    def batches(count: int) -> Iterator[Batch]:
+        with mock.patch.object(feeding, "spare_bytes", lambda: room):
+            yield from feeding.batches(stream, size, 0, count)
+
+    return batches
+
+
+def _time_steps(step: Callable, batches: Callable[[int], Iterable], count: int) -> Timing:
+    _last(map(step, batches(2)))
+    return time_call(lambda: _last(map(step, batches(count))), 1)
+
+
+def _time_ours(name: str, batch: dict[str, np.ndarray]) -> Timing:
+    step, resident = _our_step(name), scatter(batch)
+    return time_call(lambda: [step(resident) for _ in range(STEPS)], 3).per(STEPS)
 
 
 def _our_step(name: str) -> Callable[[Batch], jax.Array]:
-    model, optimizer = build_restorer(name, precision="auto"), Optimizer(RATE)
+    model, optimizer = build_restorer(name, precision="auto"), Optimizer(1e-4)
     state = replicate(initial_state(model, WeightedMean(), optimizer))
 
     def step(batch: Batch) -> jax.Array:
@@ -92,19 +137,18 @@ def _our_step(name: str) -> Callable[[Batch], jax.Array]:
     return step
 
 
-def _torch_step(name: str, network: Callable, batch: dict[str, np.ndarray]) -> Callable[[], float]:
-    weights = jax.tree.map_with_path(_parameter, torch_networks.tensors(build_restorer(name)))
-    optimizer = torch.optim.Adam(jax.tree.leaves(weights), RATE, fused=True)
-    inputs, targets = (torch.tensor(side).permute(0, 3, 1, 2) for side in batch.values())
+def _time_torch(name: str, network: Callable, batch: dict, **options: bool) -> Timing:
+    with torch.device("cpu" if on_cpu() else "cuda"):
+        step = plain_training.stepper(network, *_torch_weights(name), **options)
+        pair = [torch.tensor(batch[side] / np.float32(65535)) for side in ("input", "target")]
+        return time_call(lambda: [step(*pair) for _ in range(STEPS)][-1].item(), 3).per(STEPS)
 
-    def step() -> float:
-        optimizer.zero_grad()
-        errors = (network(weights, inputs) - targets).square().mean((1, 2, 3))
-        (loss := 10 * torch.log10(errors + 1e-8).mean()).backward()
-        optimizer.step()
-        return loss.item()
 
-    return step
+def _torch_weights(name: str) -> tuple[dict, list[torch.Tensor]]:
+    """The weights by name, and in a list."""
+    tensors = torch_networks.tensors(build_restorer(name, precision="auto"))
+    weights = jax.tree.map_with_path(_parameter, tensors)
+    return weights, jax.tree.leaves(weights)
 
 
 def _parameter(path: tuple, tensor: torch.Tensor) -> Any:
@@ -114,30 +158,3 @@ def _parameter(path: tuple, tensor: torch.Tensor) -> Any:
     order = {4: (3, 2, 0, 1), 2: (1, 0)}.get(tensor.ndim, range(tensor.ndim))
     laid_out = torch.empty_permuted(tensor.shape, tuple(order)).copy_(tensor.detach())
     return laid_out.requires_grad_()
-
-
-class _TorchPairs(torch.utils.data.Dataset):
-    def __init__(self, folder: Path, count: int) -> None:
-        self.folder, self.count = folder, count
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        rng = np.random.default_rng(index)
-        paths = (self.folder / side / f"{index % PAIRS:06}.tif" for side in ("inputs", "targets"))
-        pair = [cv2.imread(str(path), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH) for path in paths]
-        top, left = rng.integers(np.subtract(pair[0].shape[:2], CROP - 1))
-        flip = rng.choice((1, -1))
-        return np.stack([side[top : top + CROP, left : left + CROP][:, ::flip] for side in pair])
-
-
-def _torch_loader(folder: Path, size: int, count: int) -> torch.utils.data.DataLoader:
-    return torch.utils.data.DataLoader(
-        _TorchPairs(folder, size * count),
-        size,
-        shuffle=True,
-        num_workers=min(torch.get_num_threads(), 16),
-        persistent_workers=True,
-        multiprocessing_context="spawn",  # Forking after JAX has started can hang.
-    )

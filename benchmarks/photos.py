@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pandas as pd
 import skimage.data
 
 from cardie_jax.data.parallel import thread_map
@@ -38,6 +39,19 @@ def make_pair(
     target = cv2.resize(crop, (size or tuple(rng.integers(200, 700, 2).tolist()))[::-1])
     light = rng.uniform(0.4, 1.2) * rng.uniform(0.85, 1.15, 3)
     return cv2.multiply(target, (*light, 0)), target
+
+
+def make_pairs(count: int, size: tuple[int, int]) -> np.ndarray:
+    """The inputs and the targets of the first `count` pairs."""
+    return np.stack([make_pair(number, size) for number in range(count)], axis=1)
+
+
+def labels(root: Path) -> Path:
+    """A table that gives the inputs of a `folder` the classes 0, 1, 2 and so on."""
+    names = sorted(file.name for file in (root / "inputs").iterdir())
+    table = pd.DataFrame({"image": names, "label": np.arange(len(names)) % 1000})
+    table.to_csv(root / "labels.csv", index=False)
+    return root / "labels.csv"
 
 
 def folder(

@@ -1,33 +1,26 @@
-"""The adverse study as a competent user would write it with PyTorch and OpenCV."""
+"""The adverse study as a competent user would write it with PyTorch and OpenCV.
 
+`python -m benchmarks.plain_adverse WEIGHTS FOLDER` sweeps ResNet-18 over a folder.
+"""
+
+import itertools
+import os
+import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import cv2
 import numpy as np
+import safetensors.torch
 import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from cardie_jax.data.parallel import batched, thread_map
-from cardie_jax.models.zoo import IMAGENET
+from benchmarks.plain_functions import equalize, retinex
 
 Weights = dict[str, torch.Tensor]
 
-
-def equalize(image: np.ndarray) -> np.ndarray:
-    """`equalizeHist` on V."""
-    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
-    hsv[..., 2] = cv2.equalizeHist(hsv[..., 2])
-    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
-
-
-def retinex(image: np.ndarray, sigma: int = 100) -> np.ndarray:
-    """Single-scale Retinex with `GaussianBlur`, in float32."""
-    values = image.astype(np.float32) + 1
-    ratio = cv2.log(values / cv2.GaussianBlur(values, (6 * sigma + 1,) * 2, sigma))
-    stretched = [cv2.normalize(c, None, 0, 255, cv2.NORM_MINMAX) for c in cv2.split(ratio)]
-    return cv2.merge(stretched).astype(np.uint8)
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def _veil(x: torch.Tensor, thickness: float) -> torch.Tensor:
@@ -41,6 +34,13 @@ CONDITIONS: list[Callable] = [
     lambda x: _veil(x, 10),
     lambda x: torch.where(x.amax(-1, keepdim=True) > 0.75, x, 1 - _veil(1 - x, 2)),
 ]
+
+
+def load(path: str | Path) -> Weights:
+    """On the GPU if there is one, and channels last."""
+    weights = safetensors.torch.load_file(path, "cuda" if torch.cuda.is_available() else "cpu")
+    kernels = {k: v for k, v in weights.items() if v.ndim == 4}
+    return weights | {k: v.to(memory_format=torch.channels_last) for k, v in kernels.items()}
 
 
 def resnet18(w: Weights, x: torch.Tensor) -> torch.Tensor:
@@ -62,10 +62,10 @@ def resnet18(w: Weights, x: torch.Tensor) -> torch.Tensor:
 
 
 @torch.inference_mode()
-def sweep(weights: Weights, files: list[Path], labels: list[int], batch_size: int) -> np.ndarray:
-    """The true class's rank, by cell and image. Each file is decoded once."""
+def sweep(weights: Weights, folder: Path, batch_size: int) -> np.ndarray:
+    """The true class's rank, by cell and image, for the classes 0, 1, 2 and so on."""
     device = weights["fc.bias"].device
-    mean, std = (torch.tensor(values, device=device) for values in (IMAGENET.mean, IMAGENET.std))
+    mean, std = (torch.tensor(values, device=device) for values in (_MEAN, _STD))
 
     def read(path: Path) -> np.ndarray:
         return np.asarray(Image.open(path).resize((224, 224), Image.Resampling.BILINEAR))
@@ -81,9 +81,16 @@ def sweep(weights: Weights, files: list[Path], labels: list[int], batch_size: in
         clean, cells = on_device(images), []
         for degraded in (condition(clean) for condition in CONDITIONS):
             levels = (degraded * 255 + 1e-3).byte().cpu().numpy()
-            enhanced = (on_device(thread_map(f, levels)) for f in (equalize, retinex))
+            enhanced = (on_device(pool.map(f, levels)) for f in (equalize, retinex))
             cells += [ranks(x, truth) for x in (degraded, *enhanced)]
         return torch.stack(cells).cpu().numpy()
 
-    batches = batched(thread_map(read, files), batch_size), batched(labels, batch_size)
-    return np.concatenate(list(map(score, *batches)), axis=1)
+    with ThreadPoolExecutor(min(os.cpu_count(), 16)) as pool:
+        read_ahead, batches = enumerate(pool.map(read, sorted(folder.iterdir()))), []
+        while batch := dict(itertools.islice(read_ahead, batch_size)):
+            batches.append(score(list(batch.values()), [number % 1000 for number in batch]))
+    return np.concatenate(batches, axis=1)
+
+
+if __name__ == "__main__":
+    sweep(load(sys.argv[1]), Path(sys.argv[2]), 32)

@@ -13,7 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-LUMA = np.float32([0.299, 0.587, 0.114])
+from benchmarks.plain_functions import LUMA, local_variance
 
 
 def read(path: Path) -> np.ndarray:
@@ -78,13 +78,6 @@ def search(flags: np.ndarray) -> float:
     return max(scores)
 
 
-def local_variance(image: np.ndarray) -> float:
-    """Eq. 5's mean variance."""
-    light = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) / np.float32(255)
-    rows, columns = light.shape[0] // 16, light.shape[1] // 16
-    return light[: 16 * rows, : 16 * columns].reshape(rows, 16, columns, 16).var(axis=(1, 3)).mean()
-
-
 def _measure(path: Path) -> tuple:
     before, after = read(path), read(path.parents[1] / "targets" / path.name)
     light, median, shares = describe(before)
@@ -109,7 +102,7 @@ def pairs(folder: str, out: str) -> None:
 def decode(folder: str) -> None:
     """Only decodes every image, on all cores."""
     with ThreadPoolExecutor(cpu_count()) as pool:
-        list(pool.map(lambda path: read(path).shape, Path(folder).rglob("0*")))
+        list(pool.map(lambda path: read(path).shape, Path(folder).glob("*/0*")))
 
 
 if __name__ == "__main__":

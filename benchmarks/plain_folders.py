@@ -12,32 +12,23 @@ import cv2
 import numpy as np
 
 from benchmarks.plain_audit import read
-
-
-def tone_map(image: np.ndarray) -> np.ndarray:
-    """Reinhard–Devlin on uint8."""
-    return cv2.convertScaleAbs(
-        cv2.createTonemapReinhard().process(image / np.float32(255)), alpha=255
-    )
-
-
-def score(output: np.ndarray, target: np.ndarray) -> tuple[float, float]:
-    """PSNR and SSIM."""
-    from skimage.metrics import structural_similarity
-
-    convention = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": -1}
-    return cv2.PSNR(output, target), structural_similarity(output, target, **convention)
+from benchmarks.plain_functions import psnr, reinhard_devlin, ssim
 
 
 def _enhance(path: Path, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    cv2.imwrite(
-        str(folder / path.name), tone_map(read(path))[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 98]
-    )
+    image = read(path)
+    if image.dtype == np.uint8:
+        result = reinhard_devlin(image)
+    else:
+        mapped = cv2.createTonemapReinhard().process(image / np.float32(65535))
+        result = np.rint(np.nan_to_num(mapped) * 65535).astype(np.uint16)
+    options = [cv2.IMWRITE_JPEG_QUALITY, 98, cv2.IMWRITE_TIFF_COMPRESSION, 1]
+    cv2.imwrite(str(folder / path.name), result[..., ::-1], options)
 
 
 def _evaluate(path: Path, folder: Path) -> tuple[float, float]:
-    return score(read(path), read(folder / path.name))
+    pair = read(path), read(folder / path.name)
+    return psnr(*pair), ssim(*pair)
 
 
 if __name__ == "__main__":

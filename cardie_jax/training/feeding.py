@@ -6,7 +6,7 @@ fits stays in each device's memory, and only the random draws travel. The batche
 
 import contextlib
 import functools
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import NamedTuple
 
 import grain
@@ -29,7 +29,7 @@ _MAX_PIXELS = 2**31 - 1
 class Resident(NamedTuple):
     """A set's photos end to end, for each of its views."""
 
-    pixels: dict[str, Shaped[AnyArray, "pixels 3"]]
+    pixels: Mapping[str, Shaped[AnyArray, "pixels 3"]]
     places: Int[AnyArray, "images 3"]
     """Each photo's first pixel, height and width."""
 

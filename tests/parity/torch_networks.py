@@ -5,12 +5,12 @@ import operator
 
 import numpy as np
 import torch
-from flax import nnx
 from torch.nn import functional as F
 
 
 def tensors(model):
     """The model's variables as a nested dict of leaf tensors."""
+    from flax import nnx  # A benchmark's PyTorch process must not pay for importing JAX.
 
     def convert(node):
         if isinstance(node, dict):
@@ -134,6 +134,8 @@ def run(network, weights, images):
 
 
 def assert_same_outputs_and_gradients(model, network, images):
+    from flax import nnx
+
     def loss(model):
         outputs = model(images)
         return ((outputs - images) ** 2).mean(), outputs
