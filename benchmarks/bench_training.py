@@ -21,7 +21,7 @@ from cardie_jax.models.restorers import build_restorer
 from cardie_jax.training import feeding
 from cardie_jax.training.restoration import psnr_loss
 from cardie_jax.training.sharding import replicate, scatter
-from cardie_jax.training.step import Batch, Optimizer, WeightedMean, initial_state, train_step
+from cardie_jax.training.step import Batch, Optimizer, Stepper, WeightedMean, initial_state
 from tests.parity import torch_networks
 
 CROP, PAIRS, STEPS = 256, 64, 4
@@ -125,16 +125,9 @@ def _time_ours(name: str, batch: dict[str, np.ndarray]) -> Timing:
     return time_call(lambda: [step(resident) for _ in range(STEPS)], 3).per(STEPS)
 
 
-def _our_step(name: str) -> Callable[[Batch], jax.Array]:
+def _our_step(name: str) -> Stepper:
     model, optimizer = build_restorer(name, precision="auto"), Optimizer(1e-4)
-    state = replicate(initial_state(model, WeightedMean(), optimizer))
-
-    def step(batch: Batch) -> jax.Array:
-        nonlocal state
-        state, measured = train_step(state, batch, psnr_loss, optimizer)
-        return measured
-
-    return step
+    return Stepper(replicate(initial_state(model, WeightedMean(), optimizer)), psnr_loss, optimizer)
 
 
 def _time_torch(name: str, network: Callable, batch: dict, **options: bool) -> Timing:

@@ -40,8 +40,8 @@ def find_scenes(*views: Shaped[np.ndarray, "n 16 16"]) -> Int[np.ndarray, " n"]:
     scenes = np.arange(len(first))
     for view in views:
         for rows, similarity in neighbourhoods(signatures(view[first])):
-            a, b = np.nonzero(np.triu(similarity >= SAME_SCENE, 1))
-            _join(scenes, rows[a], rows[b])
+            a, b = divmod(np.flatnonzero(similarity >= SAME_SCENE), len(rows))
+            _join(scenes, rows[a[a < b]], rows[b[a < b]])
     return np.unique(_roots(scenes, index), return_inverse=True)[1]
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TypeVar
 
@@ -27,13 +27,14 @@ def thread_map(
     `threads=0` means `usual_threads()`.
     """
     threads = threads or usual_threads()
-    pool = ThreadPoolExecutor(threads)
+    pool, burst = ThreadPoolExecutor(threads), ahead * threads // 4
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > ahead * threads:
-                yield pending.popleft().result()
+                wait([pending[burst]])  # Waking for each result costs much beside a quick job.
+                yield from (pending.popleft().result() for _ in range(burst + 1))
         while pending:
             yield pending.popleft().result()
     finally:

@@ -18,7 +18,7 @@ def is_remote(path: str | Path) -> bool:
 def as_path(path: str | Path) -> Path:
     """The path that a user wrote: local, `gs://` or `s3://`."""
     if not is_remote(path):
-        return Path(path).expanduser()
+        return (path if isinstance(path, Path) else Path(path)).expanduser()
     if not isinstance(path, str):
         return path
     try:

@@ -3,12 +3,13 @@
 import heapq
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Shaped, UInt16
+from jaxtyping import Array, Float, Shaped, UInt16
 
 from cardie_jax.analysis.alignment import phase_shift
 from cardie_jax.analysis.measurements import Measurements
@@ -22,7 +23,7 @@ from cardie_jax.imaging.hue import HueRule
 from cardie_jax.imaging.naka_rushton import REASONS
 from cardie_jax.imaging.sampling import GRID, pick_grid, pick_sample
 from cardie_jax.imaging.tone_sums import ToneSums
-from cardie_jax.imaging.variance import local_variance_any_size
+from cardie_jax.imaging.variance import variance_parts
 
 BATCH = 32
 
@@ -33,7 +34,8 @@ class Sample(NamedTuple):
     pixels: Shaped[np.ndarray, "160 160 3"]
     size: tuple[int, ...]
     target: Shaped[np.ndarray, "128 128 3"] | None = None
-    delta_variance: float = np.nan
+    variances: Sequence[Float[Array, " 2"]] = ()
+    """The `variance_parts` of the input and the target."""
     out_of_range: bool = False
 
     @property
@@ -56,8 +58,9 @@ def sample_of(
     """Reduces decoded pixels; Eq. 5 is measured here, at full resolution."""
     if target is None:
         return Sample(pick_sample(image), image.shape[:2])
-    change = abs(local_variance_any_size(target) - local_variance_any_size(image))
-    return Sample(pick_sample(image), image.shape[:2], pick_grid(target).copy(), change)
+    return Sample(
+        pick_sample(image), image.shape[:2], pick_grid(target).copy(), variance_parts(image, target)
+    )
 
 
 def read_sample(source: Source, name: str) -> Sample:
@@ -105,8 +108,11 @@ def scan_shard(
         drawn = _draw([*drawn, *levels], mean_of)
         if targets is not None:
             results["shift"], results["peak"] = phase_shift(*results.pop("views").swapaxes(0, 1))
+            sums = [
+                np.sum(parts, 0, float) for parts in jax.device_get([s.variances for s in taken])
+            ]
+            results["delta_variance"] = np.ptp(sums, axis=1)
         results["image"] = np.array(names)
-        results["delta_variance"] = np.array([s.delta_variance for s in taken])
         results["out_of_range"] = np.array([s.out_of_range for s in taken])
         for name, values in results.items():
             columns[name].append(values.copy())

@@ -23,6 +23,15 @@ def map_batch(function: Callable[..., Any], *batches: Any, together: int = 1) ->
     return jax.lax.map(lambda items: function(*items), batches, batch_size=size)
 
 
+def unsplit_jit(function: Callable, **options: Any) -> Any:
+    """`jax.jit` for small work that runs while readers keep every core busy.
+
+    A CPU would split each loop among its cores, and spend more on waking them than it gains.
+    """
+    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return jax.jit(function, compiler_options=unsplit, **options)
+
+
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
     """Makes float32 products what they are on a CPU. By default a GPU rounds factors to 11 bits."""
 

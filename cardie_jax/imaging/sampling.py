@@ -33,14 +33,22 @@ def pick_sample(images: ArrayT) -> ArrayT:
     return take_pixels(images, _fixed_positions(height), _fixed_positions(width))
 
 
-def take_pixels(images: ArrayT, rows: Int[AnyArray, " y"], columns: Int[AnyArray, " x"]) -> ArrayT:
+def take_pixels(
+    images: ArrayT, rows: Int[AnyArray, " y"], columns: Int[AnyArray, " x"]
+) -> ArrayT:
     """The pixels where `rows` cross `columns`, from images of shape (..., h, w, channels)."""
-    left, channels = columns.min(), images.shape[-1]
-    band = images[..., rows, left : columns.max() + 1, :]
-    # NumPy takes single values several times faster than pixels of three.
-    values = (channels * (columns - left)[:, None] + np.arange(channels)).ravel()
+    span, values = _values_of(np.asarray(columns, np.intp).tobytes(), images.shape[-1])
+    band = images[..., rows, span, :]
     picked = band.reshape(*band.shape[:-2], -1).take(values, axis=-1, mode="clip")
-    return picked.reshape(*band.shape[:-2], len(columns), channels)
+    return picked.reshape(*band.shape[:-2], len(columns), -1)
+
+
+@functools.lru_cache(maxsize=256)
+def _values_of(columns: bytes, channels: int) -> tuple[slice, Int[np.ndarray, " values"]]:
+    """NumPy takes single values several times faster than pixels of three."""
+    at = np.frombuffer(columns, np.intp)
+    values = channels * (at - at.min())[:, None] + np.arange(channels)
+    return slice(at.min(), at.max() + 1), values.ravel()
 
 
 def sample_positions(length: Any) -> Int[AnyArray, " 160"]:

@@ -1,5 +1,6 @@
 """Local variance, the measure of what a denoiser does (CARDIE's Eq. 5)."""
 
+import functools
 import itertools
 
 import jax
@@ -7,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from cardie_jax.imaging.color import AnyArray, ArrayT, Images, check_images, luminance
-from cardie_jax.imaging.devices import map_batch
+from cardie_jax.imaging.color import ArrayT, Images, check_images, luminance
+from cardie_jax.imaging.devices import map_batch, unsplit_jit
 from cardie_jax.imaging.sampling import pad_to
 
 WINDOW = 16
@@ -26,17 +27,27 @@ def local_variance(images: Images) -> Float[Array, "*batch"]:
     return map_batch(lambda image: _window_variances(image).mean(), flat).reshape(images.shape[:-3])
 
 
-def local_variance_any_size(image: Shaped[np.ndarray, "h w 3"]) -> float:
-    """`local_variance` of one image, fed in tiles of a fixed shape so that no size compiles."""
-    if min(image.shape[:2]) < WINDOW:
-        return float(local_variance(image))
-    whole = _whole_windows(image)
-    tall, wide = _TILE[::-1] if whole.shape[0] > whole.shape[1] else _TILE
-    corners = itertools.product(range(0, whole.shape[0], tall), range(0, whole.shape[1], wide))
-    tiles = [
-        _window_variances(pad_to(whole[y : y + tall, x : x + wide], tall, wide)) for y, x in corners
-    ]
-    return float(np.sum(tiles, dtype=np.float64)) / (whole[..., 0].size // WINDOW**2)
+def variance_parts(*images: Shaped[np.ndarray, "h w 3"]) -> list[Float[Array, " images"]]:
+    """Terms that add up to the `local_variance` of each of some images of one size.
+
+    Each is that of a tile of a fixed shape, so that no size compiles. They may still be under way:
+    a reader that waited for them would leave its core idle.
+    """
+    if min(images[0].shape[:2]) < WINDOW:
+        return [jnp.stack(list(map(local_variance, images)))]
+    wholes = list(map(_whole_windows, images))
+    height, width, _ = wholes[0].shape
+    tall, wide = _TILE[::-1] if height > width else _TILE
+    tiles = (
+        [pad_to(whole[y : y + tall, x : x + wide], tall, wide) for whole in wholes]
+        for y, x in itertools.product(range(0, height, tall), range(0, width, wide))
+    )
+    return [_tile_terms(tile, height * width // WINDOW**2) for tile in tiles]
+
+
+@unsplit_jit
+def _tile_terms(tiles: list[Array], windows: int) -> Float[Array, " images"]:
+    return jnp.stack([_window_variances(tile).sum() for tile in tiles]) / windows
 
 
 def _whole_windows(images: ArrayT) -> ArrayT:
@@ -44,12 +55,14 @@ def _whole_windows(images: ArrayT) -> ArrayT:
     return images[..., :height, :width, :]
 
 
-@jax.jit
-def _window_variances(image: Shaped[AnyArray, "h w 3"]) -> Float[Array, "rows columns"]:
+def _window_variances(image: Shaped[Array, "h w 3"]) -> Float[Array, "rows columns"]:
+    """The variance within a window's columns, plus that between them."""
     height, width, _ = image.shape
-    tall, wide = min(WINDOW, height), min(WINDOW, width)
-    bands = luminance(image).reshape(-1, tall, width)
-    # The variance within a window's columns plus that between them: all but one sum is over rows.
-    means = bands.mean(axis=1, keepdims=True)
-    within = jnp.square(bands - means).mean(axis=1).reshape(len(bands), -1, wide)
-    return within.mean(axis=-1) + means.reshape(within.shape).var(axis=-1)
+    bands = image.reshape(-1, min(WINDOW, height), width, 3)
+    rows = [luminance(bands[:, k]) for k in range(bands.shape[1])]
+    means = functools.reduce(jnp.add, rows) / len(rows)
+    within = functools.reduce(jnp.add, [jnp.square(row - means) for row in rows]) / len(rows)
+    # As one complex number, both come from a single pass over the pixels.
+    both = jax.lax.optimization_barrier(jax.lax.complex(means, within))
+    both = both.reshape(len(bands), -1, min(WINDOW, width))
+    return both.imag.mean(axis=-1) + both.real.var(axis=-1)

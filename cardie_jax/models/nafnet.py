@@ -1,13 +1,11 @@
 """NAFNet (Chen et al., 2022): a U-Net of gated blocks, with no activation functions."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
@@ -16,8 +14,6 @@ from cardie_jax.models.depthwise import depthwise
 Features: TypeAlias = Float[Array, "b h w c"]
 Means: TypeAlias = Float[Array, "blocks b c"]
 """What the channel attention of each block in a stage pools."""
-
-_KEPT = jax.checkpoint_policies.save_only_these_names("kept")
 
 
 class Window(NamedTuple):
@@ -49,12 +45,12 @@ class Block(nnx.Module):
     def __call__(
         self, x: Features, window: Window | None, given: Float[Array, "b c"] | None
     ) -> tuple[Features, Float[Array, "b c"]]:
-        wide = _keep(_after_norm(self.norm1, self.conv1, x))
-        gated = _gate(_keep(self.conv2(wide * window.inside if window else wide)))
-        mean = _keep(gated.mean((1, 2), jnp.float32, where=window.pooled if window else None))
+        wide = _after_norm(self.norm1, self.conv1, x)
+        gated = _gate(self.conv2(wide * window.inside if window else wide))
+        mean = gated.mean((1, 2), jnp.float32, where=window.pooled if window else None)
         attention = self.sca(mean if given is None else given)[:, None, None]
-        x = _keep(x + _scaled(self.conv3, self.beta[...], gated * attention))
-        gated = _gate(_keep(_after_norm(self.norm2, self.conv4, x)))
+        x += _scaled(self.conv3, self.beta[...], gated * attention)
+        gated = _gate(_after_norm(self.norm2, self.conv4, x))
         return x + _scaled(self.conv5, self.gamma[...], gated), mean
 
 
@@ -78,11 +74,6 @@ def _scaled(layer: Any, scale: Float[Array, " c"], x: Features) -> Features:
 
 def _affine(x: Features, kernel: Array, bias: Array, dtype: DTypeLike) -> Features:
     return x.astype(dtype) @ kernel.astype(dtype) + bias.astype(dtype)
-
-
-def _keep(x: Array) -> Array:
-    """Marks what the gradient keeps. It computes the rest again, which costs less than storing."""
-    return checkpoint_name(x, "kept")
 
 
 class Depthwise(nnx.Module):
@@ -109,11 +100,11 @@ class Stage(nnx.Module):
     ) -> tuple[Features, Means]:
         graph, weights = nnx.split(self.blocks)
 
-        @functools.partial(jax.checkpoint, policy=_KEPT, prevent_cse=False)
         def block(x: Features, each: tuple) -> tuple[Features, Array]:
             return nnx.merge(graph, each[0])(x, window, each[1])
 
-        return jax.lax.scan(block, x, (weights, given))
+        # The gradient runs each block again, which is faster than storing what is inside it.
+        return jax.lax.scan(jax.checkpoint(block, prevent_cse=False), x, (weights, given))
 
 
 class NAFNet(nnx.Module):

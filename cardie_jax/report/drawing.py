@@ -38,11 +38,15 @@ def plot(
 ) -> Plot:
     """Calls `draw` with each axes of a new figure, and returns the figure as SVG."""
     import matplotlib
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import TightLayoutEngine
 
     with matplotlib.rc_context(_STYLE):
-        figure = Figure((min(11, 3 + 4 * columns), height * rows), layout="tight")
+        figure = Figure((min(11, 3 + 4 * columns), height * rows))
         draw(*figure.subplots(rows, columns, squeeze=False, **subplots).flat)
+        FigureCanvasSVG(figure)
+        TightLayoutEngine().execute(figure)  # As the figure's own engine, it would draw it twice.
         figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
     return Plot(caption, _uri("image/svg+xml", file.getvalue()))
 

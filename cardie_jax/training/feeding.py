@@ -11,17 +11,21 @@ from typing import NamedTuple
 
 import grain
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Int, Shaped, UInt32
 
 from cardie_jax.data.hosts import from_lead
-from cardie_jax.data.parallel import thread_map, usual_threads
+from cardie_jax.data.parallel import batched, thread_map, usual_threads
 from cardie_jax.data.pipeline import Cropper, Draws, Examples, Stream, extras
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray
+from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.training.sharding import replicate, scatter
 from cardie_jax.training.step import Batch
 
+_CUT_TOGETHER = 8
+"""Batches that share the cost of one call to the device."""
 _MAX_PIXELS = 2**31 - 1
 """What an int32 can address."""
 
@@ -45,8 +49,11 @@ def batches(stream: Stream, size: int, start: int, stop: int) -> Generator[Batch
     room = from_lead(spare_bytes) if positions else 0
     if room and (photos := _load(stream.images, room)):
         columns = replicate(stream.columns)
-        for position in positions:
-            yield _cut(photos, columns, scatter(stream.draws(position, share)), stream.cropper)
+        for group in batched(positions, _CUT_TOGETHER):
+            draws = pad_to(
+                np.stack([stream.draws(at, share) for at in group], 1), share, _CUT_TOGETHER
+            )
+            yield from _cut(photos, columns, scatter(draws), stream.cropper)[: len(group)]
         return
     threads = usual_threads()
     shares = grain.MapDataset.source(positions).map(lambda position: stream.read(position, share))
@@ -79,8 +86,13 @@ def _load(images: Examples, room: int) -> Resident | None:
 
 
 @jax.jit(static_argnames="cropper")
-def _cut(photos: Resident, columns: dict[str, Array], draws: Draws, cropper: Cropper) -> dict:
-    first, heights, widths = photos.places[draws[:, 0]].T
-    rows = first[:, None] + widths[:, None] * cropper.pick(heights, draws, 0)
-    at = rows[:, :, None] + cropper.pick(widths, draws, 1)[:, None]
-    return {name: pixels[at] for name, pixels in photos.pixels.items()} | extras(columns, draws)
+def _cut(
+    photos: Resident, columns: dict[str, Array], steps: UInt32[Array, "n steps 9"], cropper: Cropper
+) -> list[dict]:
+    def batch(draws: Draws) -> dict:
+        first, heights, widths = photos.places[draws[:, 0]].T
+        rows = first[:, None] + widths[:, None] * cropper.pick(heights, draws, 0)
+        at = rows[:, :, None] + cropper.pick(widths, draws, 1)[:, None]
+        return {name: pixels[at] for name, pixels in photos.pixels.items()} | extras(columns, draws)
+
+    return list(map(batch, jnp.unstack(steps, axis=1)))

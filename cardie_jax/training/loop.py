@@ -4,7 +4,6 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -28,12 +27,15 @@ from cardie_jax.training.step import (
     Loss,
     Optimizer,
     State,
+    Stepper,
     WeightedMean,
     initial_state,
-    train_step,
 )
 
 T = TypeVar("T")
+
+_CHECKED_TOGETHER = 64
+"""Waiting for each step's loss would leave a GPU idle half of the time."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,13 +81,13 @@ def train(
     steps = settings.total_steps(problem.examples.epoch_size)
     optimizer = _optimizer(settings, steps)
     state = replicate(initial_state(_in_mode(model, training=True), problem.reduction, optimizer))
-    step = partial(train_step, loss=problem.loss, optimizer=optimizer)
     with Checkpoints(workdir, read_only=not is_lead()) as checkpoints:
         state, best, record = _resume(checkpoints, state, _identity(problem, settings))
+        stepper = Stepper(state, problem.loss, optimizer)
         stream = batches(problem.examples, settings.batch_size, int(state.step), steps)
         with Log(checkpoints.workdir, record.history, steps) as log, closing(stream):
             for count in _rounds(int(state.step), steps, settings.evaluations):
-                state, row = _advance(step, state, islice(stream, count), log)
+                row, state = _advance(stepper, stream, count, log), stepper.state
                 scores = problem.validate(_in_mode(local(state.model), training=False))
                 if record.add(row, scores):
                     best = _copy(state.model)
@@ -138,33 +140,23 @@ def _rounds(done: int, steps: int, evaluations: int) -> list[int]:
     return np.diff([done, *sorted(stop for stop in stops if stop > done)]).tolist()
 
 
-def _advance(
-    step: Callable[[State, Batch], tuple[State, jax.Array]],
-    state: State,
-    stream: Iterator[Batch],
-    log: Log,
-) -> tuple[State, dict[str, float]]:
-    """Takes a step on each batch. Each is checked one step late, which keeps the devices busy."""
-    first = int(state.step)
-    measured: list[jax.Array] = []
-    for batch in stream:
-        state, latest = step(state, batch)
-        if measured:
-            _require_finite(measured[-1], first + len(measured))
-        measured.append(latest)
-        log.bar.update()
-    _require_finite(measured[-1], first + len(measured))
-    loss, norm = np.mean(jax.device_get(measured), axis=0).tolist()
-    return state, {"step": first + len(measured), "loss": loss, "gradient_norm": norm}
-
-
-def _require_finite(measured: jax.Array, step: int) -> None:
-    loss, norm = values = np.asarray(measured)
-    require(
-        np.isfinite(values).all(),
-        f"Training diverged at step {step} (loss {loss:.3g}, gradient norm {norm:.3g}) and was not "
-        "saved: start again with a lower learning_rate, or with clip_norm.",
-    )
+def _advance(stepper: Stepper, stream: Iterator[Batch], count: int, log: Log) -> dict[str, float]:
+    """Takes `count` steps, and gives their means. Stops soon after one that diverges."""
+    first, sums = int(stepper.state.step), np.zeros(2)
+    for done in range(0, count, _CHECKED_TOGETHER):
+        steps = min(_CHECKED_TOGETHER, count - done)
+        for batch in islice(stream, steps):
+            stepper(batch)
+            log.bar.update()
+        *measured, finite = stepper.collect()
+        require(
+            finite == steps,
+            f"Training diverged at step {first + done + int(finite) + 1} and was not saved: "
+            "start again with a lower learning_rate, or with clip_norm.",
+        )
+        sums += measured
+    loss, norm = (sums / count).tolist()
+    return {"step": first + count, "loss": loss, "gradient_norm": norm}
 
 
 def _in_mode(model: nnx.Module, *, training: bool) -> nnx.Module:

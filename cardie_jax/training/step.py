@@ -1,11 +1,13 @@
 """One optimisation step, for any model and loss."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
@@ -55,6 +57,15 @@ class State(NamedTuple):
     step: Int[Array, ""]
 
 
+class Tally(NamedTuple):
+    """Sums over some steps."""
+
+    loss: float
+    gradient_norm: float
+    finite_steps: float
+    """How many came before the first whose loss or gradient was not finite."""
+
+
 @jax.jit(static_argnames="optimizer")
 def initial_state(model: nnx.Module, reduction: nnx.Module, optimizer: Optimizer) -> State:
     """The state before the first step."""
@@ -62,8 +73,45 @@ def initial_state(model: nnx.Module, reduction: nnx.Module, optimizer: Optimizer
     return State(model, reduction, moments, jnp.int32(0))
 
 
-@jax.jit(static_argnames=("loss", "optimizer"), donate_argnames="state")
-def train_step(
+class Stepper:
+    """Takes steps without waiting for the device, and with little work on the host.
+
+    The state stays a flat list, as taking Flax's modules apart costs as much as a small step.
+    """
+
+    def __init__(self, state: State, loss: Loss, optimizer: Optimizer) -> None:
+        self._leaves, structure = jax.tree.flatten(state)
+        self._step = functools.partial(_flat_step, recipe=(structure, loss, optimizer))
+        self._start = jax.make_array_from_process_local_data(
+            state.step.sharding, np.zeros(3, np.float32)
+        )
+        self._structure, self._tally = structure, self._start
+
+    def __call__(self, batch: Batch) -> Array:
+        """Starts a step, and returns something to wait on."""
+        self._leaves, self._tally = self._step(self._leaves, self._tally, batch)
+        return self._tally
+
+    @property
+    def state(self) -> State:
+        """Valid until the next step, which reuses its memory."""
+        return jax.tree.unflatten(self._structure, self._leaves)
+
+    def collect(self) -> Tally:
+        """Waits for the steps since the last call, and sums them up."""
+        tally, self._tally = self._tally, self._start
+        return Tally(*np.asarray(tally).tolist())
+
+
+@jax.jit(static_argnames="recipe", donate_argnames="leaves")
+def _flat_step(leaves: list, tally: Array, batch: Batch, recipe: tuple) -> tuple[list, Array]:
+    structure, loss, optimizer = recipe
+    state, measured = _step(jax.tree.unflatten(structure, leaves), batch, loss, optimizer)
+    sums = tally[:2] + measured
+    return jax.tree.leaves(state), jnp.append(sums, tally[2] + jnp.isfinite(sums).all())
+
+
+def _step(
     state: State, batch: Batch, loss: Loss, optimizer: Optimizer
 ) -> tuple[State, Float[Array, "2"]]:
     """The next state, with the batch's loss and the norm of its gradient."""

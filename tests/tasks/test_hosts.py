@@ -93,10 +93,10 @@ def test_a_mistake_that_one_process_meets_stops_both(job, lit_set, tmp_path):
 DIES_IN_STEP_7 = """
 import os, signal
 from cardie_jax.training import loop
-step = loop.train_step
-def dying(state, *args, **kwargs):
-    return os.kill(os.getpid(), signal.SIGKILL) if state.step == 7 else step(state, *args, **kwargs)
-loop.train_step = dying
+step = loop.Stepper.__call__
+def dying(self, batch):
+    return os.kill(os.getpid(), signal.SIGKILL) if self.state.step == 7 else step(self, batch)
+loop.Stepper.__call__ = dying
 """
 SAVES_AT_ONCE = """
 from cardie_jax.training.checkpoints import Checkpoints

@@ -141,14 +141,14 @@ def test_training_resumes_from_a_bucket_on_a_new_machine(
         folders = {"inputs": f"{root}/inputs", "targets": f"{root}/gamma", "data_dir": data_dir}
         return cardie("train_hdrnet_small", workdir, **BRIEF, **folders)
 
-    def stepping(state, *args, **kwargs):
-        steps.append(int(state.step))
+    def stepping(stepper, batch):
+        steps.append(int(stepper.state.step))
         if steps == list(range(8)):
             raise KeyboardInterrupt
-        return train_step(state, *args, **kwargs)
+        return step(stepper, batch)
 
-    steps, train_step = [], loop.train_step
-    monkeypatch.setattr(loop, "train_step", stepping)
+    steps, step = [], loop.Stepper.__call__
+    monkeypatch.setattr(loop.Stepper, "__call__", stepping)
     assert train(bucket, f"{bucket}/run", f"{bucket}/tfds") == 130
     new_machine()
     with monkeypatch.context() as patch:

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.planted import plant
+from cardie_jax.training.step import _flat_step
 from tests.files import cardie, scene
 
 
@@ -34,7 +35,7 @@ def test_a_planted_curve_is_learnt_better_with_resampling_and_arms_can_be_added(
 
     with jax.log_compiles():
         second = tone_study(root, "curve", arms="cardie,dro")
-    assert "train_step" not in caplog.text
+    assert _flat_step.__name__ not in caplog.text
     assert len(earlier) == 8 and all(path.stat().st_mtime_ns == t for path, t in earlier.items())
     pd.testing.assert_frame_equal(second.loc[first.index], first)
     results = pd.read_csv(root / "curve_run/results.csv")

@@ -87,11 +87,11 @@ def test_a_run_of_format_1_opens_and_resumes(tmp_path, monkeypatch, kind):
     with Checkpoints(run, read_only=True) as checkpoints:
         assert {"format": 1, **vars(checkpoints.record())} == pinned["record"]
 
-    def next_step(state, *_, **__):
-        assert_leaves(state, items["state"])
+    def next_step(stepper, batch):
+        assert_leaves(stepper.state, items["state"])
         raise KeyboardInterrupt  # Taking the step would cost its compilation.
 
-    monkeypatch.setattr(loop, "train_step", next_step)
+    monkeypatch.setattr(loop.Stepper, "__call__", next_step)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, pinned)
 
