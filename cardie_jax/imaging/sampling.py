@@ -33,9 +33,7 @@ def pick_sample(images: ArrayT) -> ArrayT:
     return take_pixels(images, _fixed_positions(height), _fixed_positions(width))
 
 
-def take_pixels(
-    images: ArrayT, rows: Int[AnyArray, " y"], columns: Int[AnyArray, " x"]
-) -> ArrayT:
+def take_pixels(images: ArrayT, rows: Int[AnyArray, " y"], columns: Int[AnyArray, " x"]) -> ArrayT:
     """The pixels where `rows` cross `columns`, from images of shape (..., h, w, channels)."""
     span, values = _values_of(np.asarray(columns, np.intp).tobytes(), images.shape[-1])
     band = images[..., rows, span, :]

@@ -1,9 +1,12 @@
-"""3×3 convolutions in a quarter of the multiplications, for inference on a CPU.
+"""3×3 convolutions in a quarter or a half of the multiplications, for inference on a CPU.
 
-This is Winograd's F(4×4, 3×3) (Lavin and Gray, 2016). Tiles of the input and the kernel are taken
-to a 6×6 basis in which convolution is a product. Every step here is a matrix product, which XLA
-runs near the processor's peak, and which also does the padding, tiling and cropping.
+This is Winograd's F(4, 3) (Lavin and Gray, 2016). Tiles of the input and the kernel are taken to a
+basis in which convolution is a product. Small, deep maps are transformed along both axes, by matrix
+products that also do the padding, tiling and cropping. On large maps that costs more than it saves,
+so only their columns are transformed.
 """
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -28,27 +31,25 @@ _OUTPUT = np.array(
     [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
 
-_MIN_CHANNELS = 128
+_MIN_CHANNELS = 64
 _CHANNELS_PER_SIDE = 3
-"""The transforms grow with a map's side and the saving with its channels: small, deep maps gain."""
+"""A map with this many channels for each pixel of its side is transformed along both axes."""
 
 
 class WinogradConv(nnx.Module):
     """Stands in for a trained 3×3 convolution, whose kernel it transforms once."""
 
     def __init__(self, direct: nnx.Conv) -> None:
-        self.direct = direct
-        # The coefficients run by column and then by row, as `_convolve` leaves them.
-        kernel = np.tensordot(
-            np.float32(np.kron(_KERNEL, _KERNEL)).reshape(36, 3, 3),
-            np.swapaxes(direct.kernel[...], 0, 1),
-        )
-        self.kernel = nnx.Variable(jax.device_put(kernel))
+        basis = _KERNEL.astype(np.float32)
+        half = np.tensordot(basis, np.asarray(direct.kernel[...]), 1)
+        # The coefficients run by column and then by row, as `_both_axes` leaves them.
+        whole = np.tensordot(basis, half, (1, 1)).reshape(36, *half.shape[2:])
+        self.half, self.whole = (nnx.Variable(jax.device_put(k)) for k in (half, whole))
 
     def __call__(self, x: Features) -> Features:
         if max(x.shape[1:3]) * _CHANNELS_PER_SIDE > x.shape[3]:
-            return self.direct(x)
-        return _convolve(x, self.kernel[...])
+            return _one_axis(x, self.half[...])
+        return _both_axes(x, self.whole[...])
 
 
 def use_winograd(model: nnx.Module) -> None:
@@ -65,7 +66,26 @@ def _gains(conv: nnx.Conv) -> bool:
     return plain and deep and conv.kernel_size == (3, 3) and not conv.use_bias
 
 
-def _convolve(x: Features, kernel: Float[Array, "36 inputs outputs"]) -> Features:
+def _one_axis(x: Features, kernel: Float[Array, "6 3 inputs outputs"]) -> Features:
+    batch, height, width, _ = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1 + -height % 4), (0, 0), (0, 0)))
+    tiles = _combine(_INPUT, [padded[:, row : row + height : 4] for row in range(6)])
+    layout = "NHWC", "HWIO", "NHWC"
+    products = [
+        jax.lax.conv_general_dilated(tile, taps[None], (1, 1), "SAME", dimension_numbers=layout)
+        for tile, taps in zip(tiles, kernel, strict=True)
+    ]
+    rows = jnp.stack(_combine(_OUTPUT, products), axis=2)
+    return rows.reshape(batch, -1, width, kernel.shape[-1])[:, :height]
+
+
+def _combine(matrix: np.ndarray, parts: Sequence[Array]) -> list[Array]:
+    """`matrix @ parts`, without its zeros."""
+    rows = ([w * part for w, part in zip(row, parts, strict=True) if w] for row in matrix.tolist())
+    return [sum(terms[1:], terms[0]) for terms in rows]
+
+
+def _both_axes(x: Features, kernel: Float[Array, "36 inputs outputs"]) -> Features:
     batch, height, width, inputs = x.shape
     (rows_in, rows_out), (columns_in, columns_out) = _transforms(height), _transforms(width)
     tiles = len(columns_in) // 6
