@@ -29,6 +29,8 @@ setup(
         "jinja2>=3.1",
         "matplotlib>=3.10",
         "ml_collections>=1.1",
+        # With the last NumPy for Python 3.11, ml_dtypes 0.7 adds 0.4 s to every import of JAX.
+        "ml_dtypes<0.7; python_version < '3.12'",
         "netpbmfile>=2025.1.1",
         "numpy>=2.1",
         "optax>=0.2.9",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Shaped, UInt16
+from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.analysis.alignment import phase_shift
 from cardie_jax.analysis.measurements import Measurements
@@ -21,7 +21,7 @@ from cardie_jax.imaging.descriptors import exact_median
 from cardie_jax.imaging.features import FEATURES
 from cardie_jax.imaging.hue import HueRule
 from cardie_jax.imaging.naka_rushton import REASONS
-from cardie_jax.imaging.sampling import GRID, pick_grid, pick_sample
+from cardie_jax.imaging.sampling import GRID, aligned_zeros, pick_grid, pick_sample
 from cardie_jax.imaging.tone_sums import ToneSums
 from cardie_jax.imaging.variance import variance_parts
 
@@ -156,10 +156,12 @@ def merge_shards(shards: list[Shard], mean_of: int, *, by_name: bool = True) -> 
     )
 
 
-def _stack(images: list) -> UInt16[np.ndarray, "batch h w 3"]:
-    batch = np.zeros((BATCH, *images[0].shape), np.uint16)
+def _stack(images: list) -> Shaped[np.ndarray, "batch h w 3"]:
+    """In 8 bits if all have no more, and else in 16."""
+    dtype = np.uint8 if all(image.dtype == np.uint8 for image in images) else np.uint16
+    batch = aligned_zeros((BATCH, *images[0].shape), dtype)
     for slot, image in zip(batch, images, strict=False):
-        slot[:] = as_dtype(image, np.uint16)
+        slot[:] = as_dtype(image, dtype)
     return batch
 
 

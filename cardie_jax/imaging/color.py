@@ -3,13 +3,14 @@
 Images are channels-last sRGB with any leading batch axes: uint8, uint16, or float in [0, 1].
 """
 
+from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Shaped, UInt16
+from jaxtyping import Array, Float, Integer, Shaped, UInt16
 
 from cardie_jax.errors import require
 
@@ -59,12 +60,27 @@ def to_uint16(values: Shaped[AnyArray, "*shape"]) -> UInt16[Array, "*shape"]:
     return jnp.asarray(values, jnp.uint16) * np.uint16(65535 // white(values.dtype))
 
 
-def luminance(
-    pixels: Shaped[AnyArray, "*shape 3"], weights: tuple[float, float, float] = LUMA
-) -> Float[Array, "*shape"]:
+def look_up(
+    table: Shaped[Array, " n"], indices: Integer[Array, "*shape"]
+) -> Shaped[Array, "*shape"]:
+    """`table[indices]`, without the cost of checking them."""
+    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def by_level(curve: Callable[[Array], Array], values: Shaped[Array, "*shape"]) -> Array:
+    """`curve(to_float(values))` for an elementwise curve; for uint8, by a table of its results."""
+    if values.dtype != jnp.uint8:
+        return curve(to_float(values))
+    return look_up(
+        jax.lax.optimization_barrier(curve(to_float(jnp.arange(256, dtype=jnp.uint8)))), values
+    )
+
+
+@jax.jit
+def luminance(pixels: Shaped[AnyArray, "*shape 3"]) -> Float[Array, "*shape"]:
     """CARDIE's Eq. 10, in [0, 1]."""
     red, green, blue = (to_float(pixels[..., channel]) for channel in range(3))
-    return weights[0] * red + weights[1] * green + weights[2] * blue
+    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 
 def srgb_to_linear(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

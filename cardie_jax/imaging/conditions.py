@@ -14,9 +14,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, UInt8
 
 from cardie_jax.errors import UserError, require, require_choice
-from cardie_jax.imaging.color import Images, Mask, from_float, to_float
+from cardie_jax.imaging.color import Images, Mask, from_float, to_float, white
 from cardie_jax.imaging.histograms import hsv_value
-from cardie_jax.imaging.per_image import per_image
+from cardie_jax.imaging.per_image import per_batch
 
 HIGHLIGHT = 0.75
 """Rain spares the pixels that have a channel above this."""
@@ -24,22 +24,22 @@ HIGHLIGHT = 0.75
 
 def dark(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
     """Night: x / 8, or three stops less for each unit of `strength`."""
-    return per_image(_expose, images, mask, -3 * _checked(strength))
+    return per_batch(_expose, images, mask, -3 * _checked(strength))
 
 
 def overexposed(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
     """Glare: min(2x, 1), or one stop more for each unit of `strength`."""
-    return per_image(_expose, images, mask, _checked(strength))
+    return per_batch(_expose, images, mask, _checked(strength))
 
 
 def fog(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
     """A white veil: (x + v) / max(x + v) over each image, with v = 10 · `strength`."""
-    return per_image(_fog, images, mask, _checked(strength))
+    return per_batch(_fog, images, mask, _checked(strength))
 
 
 def dark_rainy(images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None) -> Images:
     """A black veil that spares highlights: fog on the negative, with v = 2 · `strength`."""
-    return per_image(_dark_rainy, images, mask, _checked(strength))
+    return per_batch(_dark_rainy, images, mask, _checked(strength))
 
 
 CONDITIONS: dict[str, Callable[..., Images]] = {
@@ -83,18 +83,21 @@ def _expose(image: Array, mask: Array | None, stops: Array) -> Array:
     return from_float(to_float(image) * 2**stops, image.dtype)
 
 
-def _veil(values: Array, mask: Array | None, thickness: float, strength: Array) -> Array:
+def _veil(values: Array, peak: Array, thickness: float, strength: Array) -> Array:
     """Below the paper's strength the peak moves to white, so that the veil fades to nothing."""
-    peak = values.max(where=None if mask is None else mask[..., None], initial=0)
     peak = 1 - jnp.minimum(strength, 1) * (1 - peak)
     return (values + thickness * strength) / (peak + thickness * strength)
 
 
+@functools.partial(jax.vmap, in_axes=(0, 0, None))
 def _fog(image: Array, mask: Array | None, strength: Array) -> Array:
-    return from_float(_veil(to_float(image), mask, 10, strength), image.dtype)
+    peak = to_float(image.max(where=None if mask is None else mask[..., None], initial=0))
+    return from_float(_veil(to_float(image), peak, 10, strength), image.dtype)
 
 
+@functools.partial(jax.vmap, in_axes=(0, 0, None))
 def _dark_rainy(image: Array, mask: Array | None, strength: Array) -> Array:
-    values = to_float(image)
-    veiled = from_float(1 - _veil(1 - values, mask, 2, strength), image.dtype)
-    return jnp.where(hsv_value(values)[..., None] > HIGHLIGHT, image, veiled)
+    inside = None if mask is None else mask[..., None]
+    peak = 1 - to_float(image.min(where=inside, initial=white(image.dtype)))
+    veiled = from_float(1 - _veil(1 - to_float(image), peak, 2, strength), image.dtype)
+    return jnp.where(to_float(hsv_value(image))[..., None] > HIGHLIGHT, image, veiled)

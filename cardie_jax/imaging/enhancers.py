@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from cardie_jax.errors import require
-from cardie_jax.imaging.color import Images, Mask, from_float, luminance, to_float
-from cardie_jax.imaging.histograms import auto_levels, clahe, equalize
+from cardie_jax.imaging.clahe import clahe
+from cardie_jax.imaging.color import LUMA, Images, Mask, by_level, from_float, to_float
+from cardie_jax.imaging.histograms import auto_levels, equalize
 from cardie_jax.imaging.per_image import per_image
 from cardie_jax.imaging.retinex import retinex
 
@@ -24,9 +26,14 @@ def auto_gamma(images: Images, target: float = 0.5, *, mask: Mask | None = None)
 
 
 def _auto_gamma(image: Array, mask: Array | None, target: Array) -> Array:
-    mean = jnp.clip(luminance(image).mean(where=mask), 1e-6, 1 - 1e-6)
+    height, width, _ = image.shape
+    weighted = to_float(image.reshape(height, -1)) * np.tile(np.array(LUMA, np.float32), width)
+    mean = 3 * weighted.mean(where=None if mask is None else mask.repeat(3, axis=1))
+    mean = jnp.clip(mean, 1e-6, 1 - 1e-6)
     gamma = jnp.clip(jnp.log(target) / jnp.log(mean), 1 / _MAX_GAMMA, _MAX_GAMMA)
-    return from_float(jnp.exp(gamma * jnp.log(jnp.clip(to_float(image), 0, 1))), image.dtype)
+    return by_level(
+        lambda x: from_float(jnp.exp(gamma * jnp.log(x.clip(0, 1))), image.dtype), image
+    )
 
 
 ENHANCERS: dict[str, Callable[..., Images]] = {

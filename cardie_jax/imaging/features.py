@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt16
+from jaxtyping import Array, Float
 
 from cardie_jax.imaging.color import Images, Mask, check_images, to_uint16
 from cardie_jax.imaging.descriptors import luminance_levels, order_statistics
@@ -45,8 +45,8 @@ def _pick_inside(image: Array, mask: Array) -> Array:
 @jax.jit
 def sample_features(samples: Images) -> Float[Array, "*batch features"]:
     """`features` of the pixels that `pick_sample` chose."""
-    samples = to_uint16(samples)
-    pixels = pick_grid(samples[..., :GRID, :GRID, :], _SIDE).reshape(*samples.shape[:-3], -1, 3)
+    pixels = to_uint16(pick_grid(samples[..., :GRID, :GRID, :], _SIDE))
+    pixels = pixels.reshape(*samples.shape[:-3], -1, 3)
     red, green, blue = (pixels[..., channel] for channel in range(3))
     levels = luminance_levels(pixels)
     percentiles = order_statistics(levels, tuple(_SIDE**2 * p // 100 for p in _PERCENTILES))
@@ -63,9 +63,9 @@ def _mean(values: Array) -> Float[Array, "*batch"]:
     return values.sum(axis=-1, dtype=jnp.uint32) / values.shape[-1]
 
 
-def _noise(samples: UInt16[Array, "*batch 160 160 3"]) -> Float[Array, "*batch"]:
+def _noise(samples: Images) -> Float[Array, "*batch"]:
     """Donoho's estimate: the median size of the finest diagonal Haar coefficients, over 0.6745."""
-    values = samples.astype(jnp.int32)
+    values = to_uint16(samples).astype(jnp.int32)
     down = values[..., :GRID:4, :, :] - values[..., GRID:, :, :]
     diagonal = jnp.abs(down[..., :GRID:4, :] - down[..., GRID:, :]) // 2
     sizes = diagonal.reshape(*samples.shape[:-3], -1).astype(jnp.uint16)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
 from cardie_jax.imaging.color import AnyArray, Images, check_images, from_float, to_float
+from cardie_jax.imaging.devices import map_batch
 
 _LOW, _HIGH = (0.3, 0.1), (0.5, 0.2)
 
@@ -37,10 +38,13 @@ def add_noise(
     """
     check_images(images)
     if images.ndim > 3:
-        noisy = jax.vmap(lambda key, image, hard: add_noise(key, image, harder=hard))
-        return noisy(keys, images, jnp.broadcast_to(harder, images.shape[:-3]))
+        harder = jnp.broadcast_to(harder, images.shape[:-3])
+        return map_batch(
+            lambda k, image, hard: add_noise(k, image, harder=hard), keys, images, harder
+        )
     parameter_key, pixel_key = jax.random.split(keys)
     a, b = noise_parameters(parameter_key, harder)
-    clean = to_float(images)
+    clean = to_float(images).reshape(len(images), -1)  # A last axis of 3 would not vectorise.
     deviation = jnp.sqrt(a * 255 * clean + b) / 255
-    return from_float(clean + deviation * jax.random.normal(pixel_key, clean.shape), images.dtype)
+    noisy = clean + deviation * jax.random.normal(pixel_key, clean.shape)
+    return from_float(noisy, images.dtype).reshape(images.shape)

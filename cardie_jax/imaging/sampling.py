@@ -1,10 +1,12 @@
 """Fixed shapes from images of any size, so that compiled functions are reused."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
+from numpy.typing import DTypeLike
 
 from cardie_jax.imaging.color import AnyArray, ArrayT
 
@@ -74,6 +76,14 @@ def pad_to(values: np.ndarray, *lengths: int) -> np.ndarray:
     """Appends zeros to the leading axes until they have `lengths`."""
     if values.shape[: len(lengths)] == lengths:
         return values
-    padded = np.zeros(lengths + values.shape[len(lengths) :], values.dtype)
+    padded = aligned_zeros(lengths + values.shape[len(lengths) :], values.dtype)
     padded[tuple(slice(length) for length in values.shape)] = values
     return padded
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that start on a cache line, which lets JAX use them on a CPU without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.__array_interface__["data"][0] % 64
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -10,9 +10,9 @@ from cardie_jax.imaging.color import (
     LUMA,
     Images,
     Mask,
+    by_level,
     from_float,
     linear_to_srgb,
-    luminance,
     srgb_to_linear,
     to_float,
 )
@@ -48,13 +48,13 @@ def reinhard_devlin(
 
 
 def _reinhard(image: Shaped[Array, "h w 3"], inside: _Inside, key: float) -> Array:
-    light = jax.lax.optimization_barrier(srgb_to_linear(to_float(image)))
-    world = luminance(light, (0.27, 0.67, 0.06))
+    light = by_level(srgb_to_linear, jnp.moveaxis(image, -1, 0))
+    world = 0.27 * light[0] + 0.67 * light[1] + 0.06 * light[2]
     exposure = key / jnp.exp(jnp.log(world + 1e-6).mean(where=inside))
     scaled = exposure * world
     peak = jnp.maximum(scaled.max(initial=0, where=inside), 1e-6)
     gain = exposure * (1 + scaled / peak**2) / (1 + scaled)
-    return from_float(linear_to_srgb(gain[..., None] * light), image.dtype)
+    return jnp.stack([from_float(linear_to_srgb(gain * p), image.dtype) for p in light], axis=-1)
 
 
 def _reinhard_devlin(

@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt16
@@ -44,10 +43,8 @@ def _position(unit: ArrayT) -> ArrayT:
     return 255 * unit + 64 * xp.sqrt(xp.sqrt(unit))
 
 
-@jax.jit
-@jax.vmap
 def tone_sums(before: UInt16[Array, "p 3"], after: UInt16[Array, "p 3"]) -> ToneSums:
-    """Bins a batch of pairs of at most 128² pixels each, in integers, so order cannot matter."""
+    """Bins a pair of at most 128² pixels, in integers, so that order cannot matter."""
     bins = tone_bins(before) + BINS * jnp.arange(3)
 
     def total(values: Array | int) -> Array:

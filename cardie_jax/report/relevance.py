@@ -53,9 +53,7 @@ def _example_fits(images: pd.DataFrame, samples: dict[str, Sample]) -> list[Bloc
         for axes, row in zip(panels, examples.itertuples(), strict=True):
             sample = samples[row.image]
             assert sample.target is not None
-            x, y = (
-                np.ravel(jax.jit(luminance)(side))[::53] for side in (sample.grid, sample.target)
-            )
+            x, y = (np.ravel(luminance(side))[::53] for side in (sample.grid, sample.target))
             light = np.linspace(0, x.max(), 100)
             axes.plot(x, y, ".", color=GREY, markersize=3)
             axes.plot(light, jax.jit(naka_rushton)(light, row.gamma, row.mu), color=BLUE)

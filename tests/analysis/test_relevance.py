@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +15,7 @@ from cardie_jax.imaging.tone_sums import BINS, ToneSums, tone_bins, tone_sums
 
 def sums_of(before, after):
     levels = (np.rint(side * 65535).astype(np.uint16) for side in (before, after))
-    return ToneSums(*map(np.asarray, tone_sums(*levels)))
+    return ToneSums(*map(np.asarray, jax.vmap(tone_sums)(*levels)))
 
 
 def test_binned_sums_give_the_error_of_any_curve(rng):
