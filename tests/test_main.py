@@ -138,3 +138,27 @@ def test_public_names_load_and_their_examples_run(name):
         context = vars(importlib.import_module(public.__module__))
         for example in doctest.DocTestFinder(recurse=False).find(public, name, globs=dict(context)):
             assert doctest.DocTestRunner().run(example).failed == 0
+
+
+RECORD_V1 = {
+    "version": 1,
+    "task": "EnhanceConfig",
+    "config": {"operator": "noise", "seed": 0},
+    "versions": {"python": "3.11.7"},
+    "writes": ["choices.csv", "images", "skipped.csv"],
+}
+
+
+def test_a_workdir_of_format_1_is_recognised(tmp_path, photos, capsys):
+    save(tmp_path / "out/images/a.png", flat(7))
+    record = tmp_path / "out/cardie_run.json"
+    for version, seed, status, message in (
+        (2, 0, 2, "upgrade"),
+        (1, 5, 2, "seed was 0"),
+        (1, 0, 0, ""),
+    ):
+        record.write_text(json.dumps(RECORD_V1 | {"version": version}))
+        assert (
+            cardie("enhance", record.parent, inputs=photos, operator="noise", seed=seed) == status
+        )
+        assert message in capsys.readouterr().err

@@ -68,7 +68,9 @@ def soft_f1(truth: Objects, found: Found) -> float:
         return 1 / (1 + float(found.scores.sum()))
     overlaps = mask.iou(_sized(found.boxes), _sized(boxes), [0] * len(boxes))
     credit = overlaps * (found.classes[:, None] == classes) * found.scores[:, None]
-    return float(2 * credit.max(axis=0).sum() / (len(boxes) + found.scores.sum()))
+    # Neither a box nor a detection may earn more than its best match.
+    matched = min(credit.max(axis=axis, initial=0).sum() for axis in (0, 1))
+    return float(2 * matched / (len(boxes) + found.scores.sum()))
 
 
 def _as_coco(truths: Sequence[Objects], found: Sequence[Found]) -> list[Any]:

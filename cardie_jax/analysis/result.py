@@ -80,6 +80,8 @@ class AuditResult:
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
         summary: dict[str, Any] = {
+            "format": "cardie-audit",
+            "version": 1,
             "images": len(self.images),
             "skipped": len(self.skipped),
             "clusters": [dataclasses.asdict(cluster) for cluster in self.clusters],

@@ -1,5 +1,7 @@
 """Divides a set into training, validation and test parts, keeping each scene in one."""
 
+from fractions import Fraction
+
 import numpy as np
 from jaxtyping import Int, Shaped
 
@@ -19,10 +21,12 @@ def hold_out_fold(scenes: Int[np.ndarray, " n"], folds: int, fold: int) -> Parts
 def with_validation(parts: Parts, scenes: Int[np.ndarray, " n"], share: float) -> Parts:
     """Sets whole scenes aside from the training part, unless there is a validation part."""
     trained = np.flatnonzero(parts == TRAIN)
-    folds = min(round(1 / share), len(np.unique(scenes[trained])))
-    if VALIDATION in parts or folds < 2:
+    units = len(np.unique(scenes[trained]))
+    if VALIDATION in parts or units < 2:
         return parts
+    ratio = max(Fraction(share).limit_denominator(min(units, 1000)), Fraction(1, units))
+    # The last folds, since the first ones are dealt the largest scenes.
+    held = scene_folds(scenes[trained], ratio.denominator) >= ratio.denominator - ratio.numerator
     parts = parts.copy()
-    # The last fold, since the first ones are dealt the largest scenes.
-    parts[trained[scene_folds(scenes[trained], folds) == folds - 1]] = VALIDATION
+    parts[trained[held]] = VALIDATION
     return parts

@@ -51,7 +51,7 @@ def pair_names(
         )
     fix = f"set pair={guess}" if count else "give pairs the same path below their folders"
     reason = pairing.skipped[0].reason if pairing.skipped else "no name has its tag"
-    raise UserError(f"No input pairs with a {partner} ({inputs[0]}: {reason}): {fix}.")
+    raise UserError(f"No input pairs with any {partner} ({inputs[0]}: {reason}): {fix}.")
 
 
 def _pair(

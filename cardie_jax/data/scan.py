@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Float, Shaped
 
 from cardie_jax.analysis.alignment import phase_shift
 from cardie_jax.analysis.measurements import Measurements
@@ -17,6 +17,7 @@ from cardie_jax.data.parallel import batched
 from cardie_jax.data.source import Source
 from cardie_jax.data.srgb import as_dtype
 from cardie_jax.imaging.batch_measures import FIT_SIDE, measure_batch
+from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.descriptors import exact_median
 from cardie_jax.imaging.features import FEATURES
 from cardie_jax.imaging.hue import HueRule
@@ -34,8 +35,8 @@ class Sample(NamedTuple):
     pixels: Shaped[np.ndarray, "160 160 3"]
     size: tuple[int, ...]
     target: Shaped[np.ndarray, "128 128 3"] | None = None
-    variances: Sequence[Float[Array, " 2"]] = ()
-    """The `variance_parts` of the input and the target."""
+    variances: Sequence[Float[AnyArray, " 2"]] = (np.full(2, np.nan),)
+    """The `variance_parts` of the input and the target, if they were measured."""
     out_of_range: bool = False
 
     @property

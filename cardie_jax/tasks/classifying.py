@@ -43,7 +43,7 @@ class ClassifierSettings(PlanSettings, CropSettings, TrainSettings, DatasetSetti
         """Refuses values that mean nothing, before any image is read."""
         self.check_training()
         self.check_crops()
-        self.check_plan([self.resample])
+        self.check_plan([self.resample], self.fold)
         self.check_profile(paired=False)
         require_choice("network", self.network, CLASSIFIERS)
         require(ZOO[self.network].family != "vit" or self.crop == 224, "A ViT needs crop=224.")

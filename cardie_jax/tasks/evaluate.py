@@ -51,7 +51,8 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
         write_table(workdir / "images.csv", images)
         write_table(workdir / "clusters.csv", scores.clusters)
         write_table(workdir / "skipped.csv", skipped := source.skipped_table())
-        write_json(workdir / "summary.json", scores.to_json() | {"skipped": len(skipped)})
+        summary = {"format": "cardie-evaluation", "version": 1, "skipped": len(skipped)}
+        write_json(workdir / "summary.json", summary | scores.to_json())
         return write_page(workdir / "report.html", scores_page(scores, skipped))
 
     def _scored(self, source: Source, rows: list[tuple]) -> Iterator[tuple[str, Sample]]:

@@ -32,6 +32,7 @@ from cardie_jax.data.source import path_field
 from cardie_jax.data.tables import read_table
 from cardie_jax.errors import UserError, require
 from cardie_jax.imaging.sampling import pick_grid, pick_sample
+from cardie_jax.report.wording import count
 from cardie_jax.tasks.semantics import NETWORKS, describe_content, group_content
 
 Views = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
@@ -63,10 +64,11 @@ class PlanSettings(ProfileSettings):
         """Whether each fold has another test part."""
         return self.split in ("scenes", "random")
 
-    def check_plan(self, strategies: Iterable[str]) -> None:
+    def check_plan(self, strategies: Iterable[str], fold: int = 0) -> None:
         """Refuses values that mean nothing, and `strategies` that cannot be followed."""
         self.check_profile()
         require(self.folds >= 2, "folds must be 2 or more.")
+        require(0 <= fold < self.folds, f"fold must be from 0 to {self.folds - 1}.")
         require(0 < self.validation_share <= 0.5, "validation_share must be above 0, up to 0.5.")
         _require_name_or_file("split", self.split, _SPLITS)
         _require_name_or_file("semantic", self.semantic, NETWORKS)
@@ -146,8 +148,8 @@ class Planner:
         for part in (TRAIN, VALIDATION, TEST)[: 2 + s.rotates]:
             require(
                 part in parts,
-                f"split={s.split} leaves no {part} image among {len(parts)} images of "
-                f"{self._scenes.max() + 1} distinct scene(s): give more, or another split.",
+                f"split={s.split} leaves no {part} image among {count(len(parts), 'image')} of "
+                f"{count(self._scenes.max() + 1, 'distinct scene')}: give more, or another split.",
             )
         return parts
 
@@ -178,8 +180,8 @@ class Planner:
 
     @cached_property
     def _content(self) -> np.ndarray:
-        s, count = self._settings, len(self._table)
-        photos = progress((self._views(i)[-1] for i in range(count)), "Recognising", count)
+        s, total = self._settings, len(self._table)
+        photos = progress((self._views(i)[-1] for i in range(total)), "Recognising", total)
         return describe_content(photos, s.semantic, s.semantic_weights)
 
 

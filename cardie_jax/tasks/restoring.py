@@ -16,8 +16,8 @@ class RestorerSettings(PlanSettings, CropSettings, TrainSettings, DatasetSetting
     harder: bool = False
     """For clean photos: double the noise in the two smallest clusters, as the paper does."""
 
-    def check(self, strategies: Iterable[str]) -> None:
+    def check(self, strategies: Iterable[str], fold: int = 0) -> None:
         """Refuses values that mean nothing, before any image is read."""
         self.check_training()
         self.check_crops()
-        self.check_plan(strategies)
+        self.check_plan(strategies, fold)

@@ -28,7 +28,6 @@ from cardie_jax.tasks.workdir import Workdir
 if TYPE_CHECKING:
     from cardie_jax.tasks.trainer import Trainer
 
-FORMAT_VERSION = 1
 _EXTENDS = {"affects_results": False}
 """A finished study can be given more arms or seeds, and keeps the runs that it has."""
 
@@ -135,7 +134,7 @@ def _write(
     tables = {"results": results, "changes": changes, "scores": scores, "skipped": trainer.skipped}
     for name, table in tables.items():
         write_table(workdir / f"{name}.csv", table)
-    summary = {"format": "cardie-study", "version": FORMAT_VERSION, "runs": len(runs)}
+    summary = {"format": "cardie-study", "version": 1, "runs": len(runs)}
     write_json(workdir / "summary.json", summary | {"favoured_arm": favoured_arm(changes)})
     gallery = _gallery(trainer, runs, workdir)
     page = study_page(results, changes, gallery, trainer.skipped, trainer.images.paired)

@@ -5,15 +5,12 @@ import dataclasses
 from cardie_jax.analysis.scores import score_clusters
 from cardie_jax.data.hosts import continue_on_lead
 from cardie_jax.data.writing import write_json, write_table
-from cardie_jax.errors import require
 from cardie_jax.report.page import write_page
 from cardie_jax.report.training import training_page
 from cardie_jax.report.training_pictures import comparison, examples
 from cardie_jax.tasks.restoring import RestorerSettings
 from cardie_jax.tasks.task import Task
 from cardie_jax.tasks.workdir import Workdir
-
-FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -40,8 +37,7 @@ class TrainConfig(Task, RestorerSettings):
     """Which of the folds is the test part, from 0."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        self.check([self.resample])
-        require(0 <= self.fold < self.folds, f"fold must be from 0 to {self.folds - 1}.")
+        self.check([self.resample], self.fold)
 
         from cardie_jax.tasks.trainer import Trainer
 
@@ -56,7 +52,7 @@ class TrainConfig(Task, RestorerSettings):
         images["input_psnr"] = task.score(None, scored)["psnr"]
         images = images.join(task.score(trained.model, scored))
         scores = score_clusters(images.loc[scored], split.profile.minority)
-        summary = {"format": "cardie-training", "version": FORMAT_VERSION, "part": split.scored}
+        summary = {"format": "cardie-training", "version": 1, "part": split.scored}
         summary |= {"best_step": trained.best_step, "input_psnr": images["input_psnr"].mean()}
 
         write_table(workdir / "images.csv", images)

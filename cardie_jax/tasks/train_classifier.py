@@ -5,14 +5,11 @@ import dataclasses
 from cardie_jax.analysis.splits import TEST
 from cardie_jax.data.hosts import continue_on_lead
 from cardie_jax.data.writing import write_json, write_table
-from cardie_jax.errors import require
 from cardie_jax.report.classifier import classifier_page
 from cardie_jax.report.page import write_page
 from cardie_jax.tasks.classifying import ClassifierSettings
 from cardie_jax.tasks.task import Task
 from cardie_jax.tasks.workdir import Workdir
-
-FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -33,7 +30,6 @@ class ClassifierConfig(Task, ClassifierSettings):
 
     def run(self, workdir: Workdir) -> list[str]:
         self.check()
-        require(0 <= self.fold < self.folds, f"fold must be from 0 to {self.folds - 1}.")
 
         from cardie_jax.tasks.classifier_trainer import ClassifierTrainer
 
@@ -45,7 +41,7 @@ class ClassifierConfig(Task, ClassifierSettings):
 
         hits = trainer.task.hits(trained.model, split.indices(split.scored))
         images = split.images.assign(label=trainer.labels, repeats=plan.repeats, weight=plan.weight)
-        summary = {"format": "cardie-classifier", "version": FORMAT_VERSION, "part": split.scored}
+        summary = {"format": "cardie-classifier", "version": 1, "part": split.scored}
         summary |= {"best_step": trained.best_step, "top1": hits.mean().to_dict()}
         write_table(workdir / "images.csv", images.join(hits.add_prefix("top1_")))
         write_table(workdir / "test.csv", images.loc[split.indices(TEST), ["image", "label"]])

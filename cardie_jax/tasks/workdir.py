@@ -17,6 +17,7 @@ from cardie_jax.errors import UserError, require
 from cardie_jax.tasks.settings import settings_of
 from cardie_jax.tasks.task import Task
 
+_FORMAT = 1
 _PACKAGES = ("cardie_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "pyvips")
 
 
@@ -71,6 +72,7 @@ class Workdir:
             for name in set(earlier) - set(kept):
                 _remove(self.root / Path(name).name)
         record = {
+            "version": _FORMAT,
             "task": type(self._task).__name__,
             "config": {setting.name: setting.resolved for setting in settings_of(self._task)},
             "versions": _versions(),
@@ -81,16 +83,21 @@ class Workdir:
 
     def _read_record(self) -> dict[str, Any]:
         path = self.root / RUN_RECORD
+        if not path.exists():
+            return {}
         try:
-            return json.loads(path.read_bytes()) if path.exists() else {}
-        except ValueError as error:
+            record = json.loads(path.read_bytes())
+            version = record["version"]
+        except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged: choose another --workdir.") from error
+        require(version == _FORMAT, f"{path} is of a later release: upgrade cardie_jax.")
+        return record
 
     def _differences(self) -> list[str]:
         if not self._previous:
             return []
-        if (task := self._previous["task"]) != type(self._task).__name__:
-            return [f"the command was {task}"]
+        if self._previous["task"] != type(self._task).__name__:
+            return ["it was another command"]
         before = self._previous["config"]
         return [
             f"{s.name} was {before[s.name]!r}, not {s.resolved!r}"

@@ -59,6 +59,12 @@ def test_soft_f1_counts_scores_overlaps_and_false_alarms():
     assert soft_f1(truth, mixed) == pytest.approx(2 * 0.8 * 0.5 / (1 + 1))
 
 
+def test_one_detection_does_not_find_two_objects():
+    box = np.array([[0.1, 0.1, 0.5, 0.5]])
+    twins = Objects(box.repeat(2, 0), np.array([2, 2]), np.zeros(2, bool))
+    assert soft_f1(twins, Found(box, np.array([1.0]), np.array([2]))) == pytest.approx(2 / 3)
+
+
 def test_changes_are_paired_t_intervals(rng):
     cells = [Cell(m, c, e) for m in "ab" for c in ("original", "fog") for e in ("none", "x")]
     ranks = {cell: rng.integers(0, 8, 50) for cell in cells}

@@ -27,7 +27,7 @@ def weights(tmp_path_factory):
 
 def test_a_fine_tuned_classifier_is_a_model_for_adverse(tmp_path, weights):
     inputs, run = class_folders(tmp_path / "in", 8), tmp_path / "tuned"
-    small = {"crop": 32, "steps": 12, "batch_size": 6, "evaluations": 1, "learning_rate": 1e-3}
+    small = {"crop": 32, "steps": 24, "batch_size": 6, "evaluations": 1, "learning_rate": 3e-4}
     places = {"inputs": inputs, "weights": weights, "data_dir": tmp_path / "tfds"}
     assert cardie("train_classifier", run, **places, **small, conditions="dark:0.2") == 0
     own = json.loads((run / "summary.json").read_text())["top1"]
