@@ -42,7 +42,7 @@ def sweep() -> Iterator[Row]:
 
     On a GPU, PyTorch's convolutions round to TensorFloat-32 by default, and ours do not.
     """
-    count, size, must, goal = (32, 32, 2, None) if on_cpu() else (2048, 128, 5, 10)
+    count, size, must, goal = (32, 32, 2, None) if on_cpu() else (1024, 128, 5, 10)
     root, weights, ranks = photos.folder(count), plain_adverse.load(_weights()), {}
     peer = functools.partial(plain_adverse.sweep, weights, root / "inputs", size)
     theirs = time_call(lambda: ranks.update(peer=peer()), 2)

@@ -25,7 +25,7 @@ def kernels() -> Iterator[Row]:
     bandwidth = _bandwidth()
     for count, size, names in (
         (8192, (128, 128), ["describe"]),
-        (1024, (480, 640), [*CONDITIONS, *ENHANCERS]),
+        (512, (480, 640), [*CONDITIONS, *ENHANCERS]),
     ):
         images = np.tile(make_pairs(64, size)[0], (count // 64, 1, 1, 1))
         ours, theirs = jax.device_put(images), torch.from_numpy(images).cuda()

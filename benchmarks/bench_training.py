@@ -53,7 +53,7 @@ def nafnet() -> Iterator[Row]:
 
 def fed() -> Iterator[Row]:
     """Steps on 16-bit files: as by default, and as for a set too large for any memory."""
-    size, runs = (4, {"hdrnet": 16}) if on_cpu() else (16, {"hdrnet": 500, "nafnet32": 40})
+    size, runs = (4, {"hdrnet": 16}) if on_cpu() else (16, {"hdrnet": 256, "nafnet32": 40})
     folder = photos.folder(PAIRS, paired=True, suffix=".tif")
     with tempfile.TemporaryDirectory() as prepared:
         sides = {side: str(folder / side) for side in ("inputs", "targets")}

@@ -2,7 +2,6 @@
 
 import io
 import re
-import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,8 +9,9 @@ import numpy as np
 import pyvips
 import simplejpeg
 from jaxtyping import Shaped
-from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, TiffTags
+from PIL import BmpImagePlugin, JpegImagePlugin
 
+from cardie_jax.data.headers import exif_orientation, hides_its_image, without_stray_bytes
 from cardie_jax.errors import UserError
 
 MAX_PIXELS = 300_000_000
@@ -34,10 +34,7 @@ UNREAD_SUFFIXES = _suffixes(
 )
 IMAGE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
 
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\xff]")
 _TIFF = re.compile(rb"II[*+]\x00|MM\x00[*+]")
-_CR2 = b"II*\x00\x10\x00\x00\x00CR\x02"
-_SENSOR_PHOTOMETRICS = 32803, 34892  # A colour filter array, and DNG's linear raw.
 _CONVERT = "convert it to TIFF or PNG"
 
 
@@ -74,7 +71,7 @@ def decode(data: bytes, suffix: str) -> Stored:
 def _choose(data: bytes, suffix: str) -> tuple[str, Callable[[bytes], Stored]]:
     if suffix in RAW_SUFFIXES:
         return "camera raw", _raw
-    if _TIFF.match(data) and _hides_its_image(data):
+    if _TIFF.match(data) and hides_its_image(data):
         return "camera raw or preview-first TIFF", _raw
     for name, signature, decoder in _FORMATS:
         if signature.match(data):
@@ -82,38 +79,6 @@ def _choose(data: bytes, suffix: str) -> tuple[str, Callable[[bytes], Stored]]:
     if suffix in UNREAD_SUFFIXES:
         raise UnreadableImage(f"{suffix[1:].upper()} files are not read: {_CONVERT}")
     raise UnreadableImage(f"the content is not an image in a format that is read: {_CONVERT}")
-
-
-def _hides_its_image(tiff: bytes) -> bool:
-    """Whether the first image, which a TIFF reader would give, is a preview or sensor data."""
-    try:
-        tags, more_pages = _first_directory(tiff)
-    except (struct.error, OverflowError):
-        return False  # The decoder will say that it is damaged.
-    reduced = tags.get(ExifTags.Base.NewSubfileType, 0) & 1
-    return (
-        tiff.startswith(_CR2)
-        or tags.get(ExifTags.Base.PhotometricInterpretation) in _SENSOR_PHOTOMETRICS
-        or bool(reduced and (more_pages or ExifTags.Base.SubIFDs in tags))
-    )
-
-
-def _first_directory(tiff: bytes) -> tuple[dict[int, int], bool]:
-    """Each tag's value, if that is one integer, and whether another directory follows."""
-    order, big = "<" if tiff.startswith(b"II") else ">", b"+" in tiff[2:4]
-    offset, counter, entry = (
-        struct.Struct(order + code)
-        for code in (("Q", "Q", "HHQ8s") if big else ("I", "H", "HHI4s"))
-    )
-    (start,) = offset.unpack_from(tiff, offset.size)
-    (count,) = counter.unpack_from(tiff, start)
-    end = start + counter.size + count * entry.size
-    (following,) = offset.unpack_from(tiff, end)
-    tags = {
-        tag: struct.unpack_from(order + ("H" if kind == TiffTags.SHORT else "I"), value)[0]
-        for tag, kind, _, value in entry.iter_unpack(tiff[start + counter.size : end])
-    }
-    return tags, following != 0
 
 
 def _check_size(width: int, height: int) -> None:
@@ -155,33 +120,12 @@ def _jpeg(data: bytes) -> Stored:
     except ValueError as error:
         if re.search("premature|bad Huffman|instead of RST", str(error), re.IGNORECASE):
             raise UnreadableImage(f"the JPEG file is cut short or damaged ({error})") from error
-        if len(tidied := _without_stray_bytes(data)) < len(data):
+        if len(tidied := without_stray_bytes(data)) < len(data):
             return _jpeg(tidied)  # Only the first complaint is heard, and it may hide a worse one.
         return _vips(data)  # Trailing bytes and unusual chroma layouts do the picture no harm.
     if header.mode == "CMYK":
         return _vips(data)
-    return Stored(pixels, header.info.get("icc_profile"), _orientation(header.info.get("exif")))
-
-
-def _without_stray_bytes(data: bytes) -> bytes:
-    """A JPEG with nothing between the segments of its header."""
-    segments, at = [data[:2]], 2
-    while (marker := _JPEG_MARKER.search(data, at)) and marker[0] != b"\xff\xda":
-        at = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
-        segments.append(data[marker.start() : at])
-    return b"".join([*segments, data[marker.start() if marker else at :]])
-
-
-def _orientation(exif: bytes | None) -> int:
-    """Like browsers, takes a photo with damaged EXIF data to be upright."""
-    if not exif:
-        return 1
-    tags = Image.Exif()
-    try:
-        tags.load(exif)
-        return int(tags.get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, TypeError, struct.error):
-        return 1
+    return Stored(pixels, header.info.get("icc_profile"), exif_orientation(header.info.get("exif")))
 
 
 def _bmp(data: bytes) -> Stored:

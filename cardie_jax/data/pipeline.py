@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Int, Shaped, UInt32
 from numpy.typing import ArrayLike
 
+from cardie_jax.data.paths import digest
 from cardie_jax.errors import require, require_choice
 from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.sampling import take_pixels
@@ -85,10 +86,17 @@ class Stream:
         settings.check_crops()
         self.images, self.cropper = images, Cropper(settings.crop, settings.spread, settings.flips)
         self.columns = {name: np.asarray(column) for name, column in columns.items()}
-        indices = np.repeat(np.arange(len(images), dtype=np.uint32), np.asarray(repeats))
+        self._repeats = np.asarray(repeats)
+        indices = np.repeat(np.arange(len(images), dtype=np.uint32), self._repeats)
         require(len(indices), "No image is left to train on: give more images, or hold out fewer.")
         self.epoch_size = len(indices)
         self._epoch = functools.lru_cache(2)(functools.partial(_draw_epoch, indices, seed))
+
+    def identity(self, **others: ArrayLike) -> dict[str, Any]:
+        """The crop settings, and a digest of the repeats, of each column and of `others`."""
+        arrays = {"repeats": self._repeats, **self.columns, **others}
+        digests = {name: digest(np.asarray(array).tolist()) for name, array in arrays.items()}
+        return digests | dataclasses.asdict(self.cropper)
 
     def draws(self, start: int, count: int) -> Draws:
         """All that is random about `count` examples, from the position `start` on."""

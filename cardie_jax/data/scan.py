@@ -3,75 +3,30 @@
 import heapq
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Shaped
+from jaxtyping import Shaped
 
 from cardie_jax.analysis.alignment import phase_shift
 from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.data.parallel import batched
-from cardie_jax.data.source import Source
+from cardie_jax.data.samples import Sample
 from cardie_jax.data.srgb import as_dtype
 from cardie_jax.imaging.batch_measures import FIT_SIDE, measure_batch
-from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.descriptors import exact_median
 from cardie_jax.imaging.features import FEATURES
 from cardie_jax.imaging.hue import HueRule
 from cardie_jax.imaging.naka_rushton import REASONS
-from cardie_jax.imaging.sampling import GRID, aligned_zeros, pick_grid, pick_sample
+from cardie_jax.imaging.sampling import GRID, aligned_zeros
 from cardie_jax.imaging.tone_sums import ToneSums
-from cardie_jax.imaging.variance import variance_parts
 
 BATCH = 32
 
-
-class Sample(NamedTuple):
-    """The little that is kept of an image, or a pair, once it has been decoded."""
-
-    pixels: Shaped[np.ndarray, "160 160 3"]
-    size: tuple[int, ...]
-    target: Shaped[np.ndarray, "128 128 3"] | None = None
-    variances: Sequence[Float[AnyArray, " 2"]] = (np.full(2, np.nan),)
-    """The `variance_parts` of the input and the target, if they were measured."""
-    out_of_range: bool = False
-
-    @property
-    def grid(self) -> Shaped[np.ndarray, "128 128 3"]:
-        """The pixels that descriptors see."""
-        return self.pixels[:GRID, :GRID]
-
-
-Fetch = Callable[[Iterable[str]], list[Sample]]
-"""Gives the samples of images by name."""
-
-
 Shard = dict[str, np.ndarray]
 """Measures with a row for each image, and what the mean image needs of them."""
-
-
-def sample_of(
-    image: Shaped[np.ndarray, "h w 3"], target: Shaped[np.ndarray, "h w 3"] | None = None
-) -> Sample:
-    """Reduces decoded pixels; Eq. 5 is measured here, at full resolution."""
-    if target is None:
-        return Sample(pick_sample(image), image.shape[:2])
-    return Sample(
-        pick_sample(image), image.shape[:2], pick_grid(target).copy(), variance_parts(image, target)
-    )
-
-
-def read_sample(source: Source, name: str) -> Sample:
-    """Reads and reduces one of the source's images or pairs."""
-    if not source.targets:
-        photo = source.read(name, sample=True)
-        return Sample(photo.pixels, photo.size, out_of_range=photo.out_of_range)
-    before, after = source.read_pair(name)
-    sample = sample_of(before.pixels, after.pixels)
-    return sample._replace(out_of_range=before.out_of_range or after.out_of_range)
 
 
 def scan(

@@ -13,7 +13,8 @@ from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.data.hosts import from_lead, is_lead, map_shards
 from cardie_jax.data.listing import Skipped
 from cardie_jax.data.parallel import attempts, batched, progress, require_some, ticking, usable
-from cardie_jax.data.scan import BATCH, Sample, Shard, merge_shards, scan_shard
+from cardie_jax.data.samples import Sample
+from cardie_jax.data.scan import BATCH, Shard, merge_shards, scan_shard
 from cardie_jax.data.source import Source
 from cardie_jax.data.writing import atomic
 from cardie_jax.imaging.hue import HueRule

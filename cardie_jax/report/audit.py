@@ -5,7 +5,7 @@ import pandas as pd
 from cardie_jax.analysis.naming import OTHER
 from cardie_jax.analysis.profile import Cluster
 from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.scan import Fetch, Sample
+from cardie_jax.data.samples import Fetch, Sample
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot

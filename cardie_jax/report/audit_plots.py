@@ -9,7 +9,7 @@ import pandas as pd
 
 from cardie_jax.analysis.clustering import Clustering
 from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.scan import Sample
+from cardie_jax.data.samples import Sample
 from cardie_jax.data.srgb import as_dtype
 from cardie_jax.imaging.hue import COLORS, HueRule, hue_angles
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from cardie_jax.data.scan import Fetch
+from cardie_jax.data.samples import Fetch
 from cardie_jax.report.drawing import legible
 from cardie_jax.report.page import Block, Gallery
 from cardie_jax.report.wording import count, listing

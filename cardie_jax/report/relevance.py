@@ -9,7 +9,7 @@ import pandas as pd
 from cardie_jax.analysis.naming import LUMINOSITIES
 from cardie_jax.analysis.relevance import MAX_TESTED
 from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.scan import Sample
+from cardie_jax.data.samples import Sample
 from cardie_jax.imaging.color import luminance
 from cardie_jax.imaging.naka_rushton import naka_rushton
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot

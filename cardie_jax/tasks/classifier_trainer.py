@@ -26,7 +26,8 @@ from cardie_jax.tasks.contestants import weights_digest
 from cardie_jax.tasks.planning import Planner, Split
 from cardie_jax.tasks.settings import items
 from cardie_jax.training.balancing import balanced
-from cardie_jax.training.classification import Classification, CrossEntropy, check_layers
+from cardie_jax.training.classification import Classification
+from cardie_jax.training.cross_entropy import CrossEntropy, check_layers
 from cardie_jax.training.loop import Trained, train
 
 

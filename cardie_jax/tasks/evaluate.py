@@ -13,7 +13,7 @@ from cardie_jax.data.pairing import pair_names
 from cardie_jax.data.parallel import refuse_skipped
 from cardie_jax.data.paths import as_path
 from cardie_jax.data.reading import read_pair
-from cardie_jax.data.scan import Sample
+from cardie_jax.data.samples import Sample
 from cardie_jax.data.source import PairSettings, Source, path_field
 from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require

@@ -132,8 +132,8 @@ def build_grid(
     def gather(setting: str, plain: str, parse: Callable[[str], Treatment]) -> dict[str, Treatment]:
         named = {text: parse(text) for text in items(getattr(settings, setting)) if text != plain}
         given = {name: Treatment(function) for name, function in own.get(setting, {}).items()}
-        for name in given.keys() & {plain, MEAN}:
-            require(False, f"The name {name!r} is taken: give your function another.")
+        for name in plain, MEAN:
+            require(name not in given, f"The name {name!r} is taken: give your function another.")
         return {plain: UNCHANGED} | named | given
 
     conditions = gather("conditions", ORIGINAL, treatments.condition)

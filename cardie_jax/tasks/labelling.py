@@ -7,7 +7,8 @@ from cardie_jax.analysis.measurements import Measurements
 from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.profiling import fit_profile
 from cardie_jax.data.parallel import thread_map
-from cardie_jax.data.scan import BATCH, Sample, read_sample, scan
+from cardie_jax.data.samples import Sample, read_sample
+from cardie_jax.data.scan import BATCH, scan
 from cardie_jax.data.shards import scan_source
 from cardie_jax.data.source import Source
 from cardie_jax.imaging.hue import HueRule

@@ -27,7 +27,8 @@ from cardie_jax.data.groupings import read_groupings, split_spec
 from cardie_jax.data.joining import join
 from cardie_jax.data.parallel import progress, thread_map
 from cardie_jax.data.paths import as_path
-from cardie_jax.data.scan import Sample, scan
+from cardie_jax.data.samples import Sample
+from cardie_jax.data.scan import scan
 from cardie_jax.data.source import path_field
 from cardie_jax.data.tables import read_table
 from cardie_jax.errors import UserError, require

@@ -6,7 +6,7 @@ fits stays in each device's memory, and only the random draws travel. The batche
 
 import contextlib
 import functools
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import NamedTuple
 
 import grain
@@ -48,18 +48,25 @@ def batches(stream: Stream, size: int, start: int, stop: int) -> Generator[Batch
     positions = range(start * size + jax.process_index() * share, stop * size, size)
     room = from_lead(spare_bytes) if positions else 0
     if room and (photos := _load(stream.images, room)):
-        columns = replicate(stream.columns)
-        for group in batched(positions, _CUT_TOGETHER):
-            draws = pad_to(
-                np.stack([stream.draws(at, share) for at in group], 1), share, _CUT_TOGETHER
-            )
-            yield from _cut(photos, columns, scatter(draws), stream.cropper)[: len(group)]
-        return
+        yield from _from_device(stream, positions, share, photos)
+    else:
+        yield from _from_host(stream, positions, share)
+
+
+def _from_host(stream: Stream, positions: range, share: int) -> Iterator[dict]:
     threads = usual_threads()
     shares = grain.MapDataset.source(positions).map(lambda position: stream.read(position, share))
     ahead = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
     with contextlib.closing(iter(shares.to_iter_dataset(ahead))) as read:
         yield from map(scatter, read)
+
+
+def _from_device(stream: Stream, positions: range, share: int, photos: Resident) -> Iterator[dict]:
+    columns = replicate(stream.columns)
+    for group in batched(positions, _CUT_TOGETHER):
+        draws = np.stack([stream.draws(position, share) for position in group], axis=1)
+        padded = scatter(pad_to(draws, share, _CUT_TOGETHER))
+        yield from _cut(photos, columns, padded, stream.cropper)[: len(group)]
 
 
 def spare_bytes() -> int:

@@ -148,13 +148,13 @@ def _advance(stepper: Stepper, stream: Iterator[Batch], count: int, log: Log) ->
         for batch in islice(stream, steps):
             stepper(batch)
             log.bar.update()
-        *measured, finite = stepper.collect()
+        tally = stepper.collect()
         require(
-            finite == steps,
-            f"Training diverged at step {first + done + int(finite) + 1} and was not saved: "
-            "start again with a lower learning_rate, or with clip_norm.",
+            tally.finite_steps == steps,
+            f"Training diverged at step {first + done + int(tally.finite_steps) + 1} and was not "
+            "saved: start again with a lower learning_rate, or with clip_norm.",
         )
-        sums += measured
+        sums += tally.loss, tally.gradient_norm
     loss, norm = (sums / count).tolist()
     return {"step": first + count, "loss": loss, "gradient_norm": norm}
 

@@ -1,6 +1,5 @@
 """Image-to-image training: from pairs, or from clean photos with noise made on the device."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ from jaxtyping import Array, Float, UInt16
 from numpy.typing import ArrayLike
 
 from cardie_jax.data.datasets import ImageSet
-from cardie_jax.data.paths import digest
 from cardie_jax.data.pipeline import CropSettings, Stream
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import to_float
@@ -82,16 +80,11 @@ class Restoration:
             **columns: Values for each image that batches should carry, such as a loss `weight`.
         """
         require(len(validation), "No image is left to validate on: give more distinct scenes.")
-        columns = {"harder": self.harder, **columns}
-        per_image = {"repeats": repeats, "validation": validation, **columns}
+        stream = Stream(self.images, repeats, settings, self.seed, harder=self.harder, **columns)
+        data = {"data": self.images.fingerprint, "data_seed": self.seed}
         return Problem(
-            examples=Stream(self.images, repeats, settings, self.seed, **columns),
+            examples=stream,
             loss=psnr_loss,
             validate=lambda model: self.score(model, validation).mean().to_dict(),
-            identity={
-                "data": self.images.fingerprint,
-                "data_seed": self.seed,
-                **{name: digest(np.asarray(v).tolist()) for name, v in per_image.items()},
-                **{f.name: getattr(settings, f.name) for f in dataclasses.fields(CropSettings)},
-            },
+            identity=data | stream.identity(validation=validation),
         )

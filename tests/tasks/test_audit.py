@@ -8,6 +8,7 @@ import pytest
 
 from cardie_jax import HueRule, Profile, UserError, audit, read_image
 from cardie_jax.data import scan
+from cardie_jax.data.samples import sample_of
 from tests.files import cardie, flat, save
 
 
@@ -48,7 +49,7 @@ def test_planted_lights_become_named_clusters(audited):
 
 
 def test_thresholds_are_percentiles_of_the_mean_image(lit_set, audited):
-    grids = [scan.sample_of(read_image(path)).grid for path in (lit_set / "inputs").iterdir()]
+    grids = [sample_of(read_image(path)).grid for path in (lit_set / "inputs").iterdir()]
     expected = np.percentile(np.mean(grids, axis=0) @ [0.299, 0.587, 0.114], [20, 80]) / 255
     np.testing.assert_allclose(audited[0].profile.thresholds, expected, atol=2e-5)
 

@@ -15,7 +15,8 @@ from cardie_jax.tasks.adverse import adverse
 from cardie_jax.tasks.classifier_trainer import ClassifierTrainer
 from cardie_jax.tasks.presets import load_config
 from cardie_jax.tasks.settings import override
-from cardie_jax.training.classification import CrossEntropy, check_layers, load_classifier
+from cardie_jax.training.classification import load_classifier
+from cardie_jax.training.cross_entropy import CrossEntropy, check_layers
 from tests.files import cardie, scene
 from tests.tasks.labelled import class_folders, prepare_tfds, random_weights
 

@@ -10,6 +10,7 @@ import optax
 from flax import nnx
 
 from cardie_jax.data.pipeline import CropSettings, Stream
+from cardie_jax.training import feeding
 from cardie_jax.training.loop import Problem, train
 from cardie_jax.training.settings import TrainSettings
 
@@ -59,6 +60,7 @@ if __name__ == "__main__":
     if options == ["die"]:
         sys.addaudithook(die_before_step_20_is_whole)
     elif options:
+        feeding.spare_bytes = lambda: 2**20  # As on accelerators, which hold the set.
         address = f"127.0.0.1:{options[0]}"
         jax.distributed.initialize(
             address,
