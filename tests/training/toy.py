@@ -37,9 +37,18 @@ def validate(model):
     return {"accuracy": np.mean(jax.jit(lambda m: m(FEATURES).argmax(-1))(model) == LABELS)}
 
 
+class Dots:
+    """Stands in for photos: the toy learns from columns."""
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        return {"image": np.zeros((1, 1, 3), np.uint8)}
+
+
 def problem(x=FEATURES, **changes):
-    dots = [{"image": np.zeros((1, 1, 3), np.uint8)}] * 40
-    examples = Stream(dots, [1] * 40, CropSettings(crop=1), 0, x=x, y=LABELS)
+    examples = Stream(Dots(), [1] * 40, CropSettings(crop=1), 0, x=x, y=LABELS)
     parts = {"examples": examples, "loss": loss, "validate": validate}
     return Problem(**parts | {"identity": {"data": "abc"}} | changes)
 
