@@ -57,7 +57,7 @@ def _call(name: str, images: torch.Tensor) -> Any:
 
 
 def _check(ours: Any, theirs: Any) -> None:
-    """Images agree within a level. Hues that lie on a window's edge may fall to either side."""
+    """Images agree within a level, and descriptors within a thousandth."""
     for mine, peer in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
         difference = np.asarray(mine[:16], float) - peer[:16].cpu().numpy()
-        assert abs(difference).max() <= (1 if mine.dtype == np.uint8 else 0.05)
+        assert abs(difference).max() <= (1 if mine.dtype == np.uint8 else 1e-3)

@@ -46,7 +46,8 @@ def nafnet() -> Iterator[Row]:
     yield Row(work, "PyTorch eager, float32", ours, eager, must, goal)
     if not on_cpu():  # A block is compiled once for each width; the whole network takes far longer.
         block = torch.compile(torch_networks.naf_block, dynamic=False)
-        with mock.patch.object(torch_networks, "naf_block", block):
+        unlimited = torch._dynamo.config.patch(recompile_limit=64, fail_on_recompile_limit_hit=True)
+        with unlimited, mock.patch.object(torch_networks, "naf_block", block):
             compiled = _time_torch("nafnet32", torch_networks.nafnet, batch, bfloat16=True)
         yield Row(work, "`torch.compile`, bfloat16", ours, compiled, goal=1.5)
 

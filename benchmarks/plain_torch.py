@@ -16,12 +16,13 @@ def describe(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     if images.shape[1:3] != (128, 128):
         rows, columns = ((2 * torch.arange(128) + 1) * side // 256 for side in images.shape[1:3])
         images = images[:, rows[:, None], columns]
-    red, green, blue = (images.flatten(1, 2) / 255).unbind(-1)
-    light = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+    red, green, blue = images.flatten(1, 2).float().unbind(-1)
+    light = (LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue) / 255
     top = red.maximum(green).maximum(blue)
     chroma = top - red.minimum(green).minimum(blue)
-    window = (torch.atan2(3**0.5 * (green - blue), 2 * red - green - blue) * (3 / math.pi)).round()
-    window = torch.where((chroma > 1.5 / 255) & (chroma > 0.1 * top), window % 6, 6)
+    angle = torch.atan2(3**0.5 * (green - blue), 2 * red - green - blue)
+    window = (angle * (3 / math.pi) + 0.50001).floor() % 6  # A hue on an edge is in the later one.
+    window = torch.where((chroma > 1.5) & (10 * chroma > top), window, 6)
     return light.median(1).values, _histograms(window.int(), 7)[:, :6] / 128**2
 
 

@@ -1,5 +1,7 @@
 """Richer descriptors than Algorithm 1's: exposure, contrast, clipping, colour cast and noise."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -54,13 +56,18 @@ def sample_features(samples: Images) -> Float[Array, "*batch features"]:
     mean = _mean(levels)
     spread = jnp.sqrt(jnp.square(levels - mean[..., None]).mean(axis=-1))
     clipped = [_mean(top <= 257), _mean(top >= 254 * 257)]
-    casts = [jnp.log2((_mean(channel) + 64) / (_mean(green) + 64)) for channel in (red, blue)]
+    casts = [_stops(_mean(channel) + 64, _mean(green) + 64) for channel in (red, blue)]
     rest = [mean / 65535, spread / 65535, *clipped, *casts, _noise(samples)]
     return jnp.concatenate([percentiles / 65535, jnp.stack(rest, axis=-1)], axis=-1)
 
 
 def _mean(values: Array) -> Float[Array, "*batch"]:
     return values.sum(axis=-1, dtype=jnp.uint32) / values.shape[-1]
+
+
+def _stops(value: Array, reference: Array) -> Array:
+    """log₂ of their ratio; exactly 0 for equal values, whose ratio on a GPU need not be 1."""
+    return jnp.log1p((value - reference) / reference) / math.log(2)
 
 
 def _noise(samples: Images) -> Float[Array, "*batch"]:
