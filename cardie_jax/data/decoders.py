@@ -9,9 +9,9 @@ import numpy as np
 import pyvips
 import simplejpeg
 from jaxtyping import Shaped
-from PIL import BmpImagePlugin, JpegImagePlugin
+from PIL import BmpImagePlugin
 
-from cardie_jax.data.headers import exif_orientation, hides_its_image, without_stray_bytes
+from cardie_jax.data.headers import JpegHeader, hides_its_image
 from cardie_jax.errors import UserError
 
 MAX_PIXELS = 300_000_000
@@ -113,19 +113,19 @@ def _vips(data: bytes, fail_on: str = "error") -> Stored:
 
 def _jpeg(data: bytes) -> Stored:
     """Half the cost of pyvips on small files, and libjpeg's complaint comes back per file."""
-    header = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
-    _check_size(*header.size)
+    header = JpegHeader.of(data)
+    height, width, channels = header.shape
+    _check_size(width, height)
     try:
-        pixels = simplejpeg.decode_jpeg(data, "GRAY" if header.mode == "L" else "RGB", strict=True)
+        pixels = simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", strict=True)
     except ValueError as error:
         if re.search("premature|bad Huffman|instead of RST", str(error), re.IGNORECASE):
             raise UnreadableImage(f"the JPEG file is cut short or damaged ({error})") from error
-        if len(tidied := without_stray_bytes(data)) < len(data):
+        tidied = b"".join([data[:2], *header.segments, data[header.end :]])
+        if len(tidied) < len(data):
             return _jpeg(tidied)  # Only the first complaint is heard, and it may hide a worse one.
         return _vips(data)  # Trailing bytes and unusual chroma layouts do the picture no harm.
-    if header.mode == "CMYK":
-        return _vips(data)
-    return Stored(pixels, header.info.get("icc_profile"), exif_orientation(header.info.get("exif")))
+    return _vips(data) if channels == 4 else Stored(pixels, header.icc, header.orientation)
 
 
 def _bmp(data: bytes) -> Stored:

@@ -20,7 +20,7 @@ from cardie_jax.imaging.descriptors import exact_median
 from cardie_jax.imaging.features import FEATURES
 from cardie_jax.imaging.hue import HueRule
 from cardie_jax.imaging.naka_rushton import REASONS
-from cardie_jax.imaging.sampling import GRID, aligned_zeros
+from cardie_jax.imaging.sampling import GRID, aligned_empty
 from cardie_jax.imaging.tone_sums import ToneSums
 
 BATCH = 32
@@ -115,9 +115,10 @@ def merge_shards(shards: list[Shard], mean_of: int, *, by_name: bool = True) -> 
 def _stack(images: list) -> Shaped[np.ndarray, "batch h w 3"]:
     """In 8 bits if all have no more, and else in 16."""
     dtype = np.uint8 if all(image.dtype == np.uint8 for image in images) else np.uint16
-    batch = aligned_zeros((BATCH, *images[0].shape), dtype)
+    batch = aligned_empty((BATCH, *images[0].shape), dtype)
     for slot, image in zip(batch, images, strict=False):
         slot[:] = as_dtype(image, dtype)
+    batch[len(images) :] = 0
     return batch
 
 

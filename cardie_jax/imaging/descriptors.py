@@ -45,7 +45,7 @@ def _describe(grids: Images, hue: tuple) -> Descriptors:
         middle = order_statistics(luminance_levels(pixels), (GRID**2 // 2 - 1, GRID**2 // 2))
         return middle.mean() / 65535, color_shares(pixels, HueRule(*hue))
 
-    median, shares = map_batch(one, grids.reshape(-1, GRID**2, 3), together=16)
+    median, shares = map_batch(one, grids.reshape(-1, GRID**2, 3), together=8)
     return Descriptors(median.reshape(grids.shape[:-3]), shares.reshape(*grids.shape[:-3], 6))
 
 

@@ -75,7 +75,7 @@ def fit_naka_rushton(
 def _fit_all(before: Array, after: Array) -> Fit:
     *batch, pixels = before.shape
     pairs = (to_float(side).reshape(-1, pixels) for side in (before, after))
-    fits = map_batch(_fit, *pairs, together=2**18 // pixels)
+    fits = map_batch(_fit, *pairs, together=2**15 // pixels)
     return Fit(*(part.reshape(batch) for part in fits))
 
 

@@ -76,14 +76,17 @@ def pad_to(values: np.ndarray, *lengths: int) -> np.ndarray:
     """Appends zeros to the leading axes until they have `lengths`."""
     if values.shape[: len(lengths)] == lengths:
         return values
-    padded = aligned_zeros(lengths + values.shape[len(lengths) :], values.dtype)
-    padded[tuple(slice(length) for length in values.shape)] = values
+    padded = aligned_empty(lengths + values.shape[len(lengths) :], values.dtype)
+    inside = tuple(slice(length) for length in values.shape)
+    padded[inside] = values
+    for axis in range(len(lengths)):
+        padded[(*inside[:axis], slice(values.shape[axis], None))] = 0
     return padded
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line, which lets JAX use them on a CPU without a copy."""
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that starts on a cache line, which lets JAX use it on a CPU without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.__array_interface__["data"][0] % 64
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
