@@ -39,8 +39,9 @@ def take_pixels(images: ArrayT, rows: Int[AnyArray, " y"], columns: Int[AnyArray
     """The pixels where `rows` cross `columns`, from images of shape (..., h, w, channels)."""
     span, values = _values_of(np.asarray(columns, np.intp).tobytes(), images.shape[-1])
     band = images[..., rows, span, :]
-    picked = band.reshape(*band.shape[:-2], -1).take(values, axis=-1, mode="clip")
-    return picked.reshape(*band.shape[:-2], len(columns), -1)
+    *outer, width, channels = band.shape
+    picked = band.reshape(*outer, width * channels).take(values, axis=-1, mode="clip")
+    return picked.reshape(*outer, len(columns), channels)
 
 
 @functools.lru_cache(maxsize=256)
