@@ -12,13 +12,13 @@ _PLAIN = ("-m", "benchmarks.plain_folders")
 def start_up() -> Iterator[Row]:
     """What answers at once, beside the import that every run has to pay for."""
     floor = time_process("-c", "import jax", repeats=2)
-    for flags, status in (
-        (["--help"], 0),
-        (["--config=train_hdrnet", "--help"], 0),
-        (["--config=audit", "--config.input=photos"], 2),
+    for work, flags, status in (
+        ("`--help`", ["--help"], 0),
+        ("`--help` after a preset", ["--config=train_hdrnet", "--help"], 0),
+        ("A mistyped setting", ["--config=audit", "--config.input=photos"], 2),
     ):
         ours = time_process("-m", "cardie_jax.main", *flags, repeats=2, status=status)
-        yield Row(f"`{' '.join(flags)}`", "`import jax`", ours, floor)
+        yield Row(work, "`import jax`", ours, floor)
     yield Row("`demo`", "", time_command("demo"))
 
 

@@ -125,15 +125,6 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def one_ahead(items: Iterable[T]) -> Iterator[T]:
-    """Yields each item only once the next has been made."""
-    waiting: list[T] = []
-    for item in items:
-        yield from waiting
-        waiting = [item]
-    yield from waiting
-
-
 def usual_threads() -> int:
     """One for each core that this process may use, up to 16."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

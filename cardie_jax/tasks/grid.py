@@ -75,14 +75,13 @@ class Grid:
     def score(
         self, photos: Sequence[Framings], truths: Sequence[Any], cells: Collection[Cell]
     ) -> Iterator[tuple[Cell, Record]]:
-        """The record of each of `cells` for one batch. An accelerator starts on them at once."""
-        started = []
+        """The record of each of `cells` for one batch."""
         for how, alike in _grouped(cells, lambda cell: self.models[cell.model].framing).items():
             framed = Framed.joined([photo[how] for photo in photos])
             framed = framed._replace(mask=jax.device_put(framed.mask))
             score = functools.partial(self._score_version, framed, truths)
-            started.append(self._fetch_each(score, self.versions(framed, alike)))
-        return (item for records in itertools.chain(*started) for item in records.items())
+            for records in self._fetch_each(score, self.versions(framed, alike)):
+                yield from records.items()
 
     def _score_version(
         self, framed: Framed, truths: Sequence[Any], version: Version
@@ -103,7 +102,7 @@ class Grid:
         own model, which has no fingerprint, need not be safe in threads.
         """
         if not on_cpu():
-            return map(jax.device_get, list(map(score, versions)))
+            return jax.device_get(list(map(score, versions)))
         if not all(model.fingerprint for model in self.models.values()):
             return map(jax.device_get, map(score, versions))
         threads = min(usual_threads() + 1, 4)

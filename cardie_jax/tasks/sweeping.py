@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from cardie_jax.analysis.sweep import Cell, Record, Sweep
+from cardie_jax.analysis.sweep import Cell, Sweep
 from cardie_jax.data.hosts import continue_on_lead, from_lead, is_lead, map_shards
 from cardie_jax.data.labelled import Labelled
 from cardie_jax.data.listing import Skipped, skipped_table
 from cardie_jax.data.parallel import (
     attempts,
     batched,
-    one_ahead,
     progress,
     require_some,
     usable,
@@ -42,12 +41,8 @@ def run_sweep(
     def work(jobs: Sequence[tuple[int, list[Cell]]]) -> Iterator[Scored]:
         names = (name for number, _ in jobs for name in batches[number])
         read = _read(grid, images, names, settings)
-        started = (
-            _start(grid, images, dict(zip(batches[number], read, strict=False)), cells)
-            for number, cells in jobs
-        )
-        for reasons, coming in one_ahead(started):  # So that a GPU is not idle between batches.
-            yield _finish(reasons, coming, bar)
+        for number, cells in jobs:
+            yield _score(grid, images, dict(zip(batches[number], read, strict=False)), cells, bar)
 
     todo = from_lead(plan)
     with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:
@@ -73,22 +68,15 @@ def _read(
     )
 
 
-def _start(
-    grid: Grid, images: Labelled, read: dict[str, Framings | Skipped], cells: list[Cell]
-) -> tuple[list[str], Iterator[tuple[Cell, Record]]]:
-    """The `reasons` of a batch, and its records to come."""
+def _score(
+    grid: Grid, images: Labelled, read: dict[str, Framings | Skipped], cells: list[Cell], bar: tqdm
+) -> Scored:
     photos = dict(usable(read.items(), []))
-    truths = [images.labels.truths[name] for name in photos]
-    reasons = [r.reason if isinstance(r, Skipped) else "" for r in read.values()]
-    return reasons, grid.score(list(photos.values()), truths, cells if photos else [])
-
-
-def _finish(reasons: list[str], coming: Iterator[tuple[Cell, Record]], bar: tqdm) -> Scored:
-    records = {}
-    for cell, record in coming:
+    truths, records = [images.labels.truths[name] for name in photos], {}
+    for cell, record in grid.score(list(photos.values()), truths, cells if photos else []):
         records[cell] = record
-        bar.update(len(reasons) * jax.process_count())  # The other hosts keep pace.
-    return Scored(reasons, records)
+        bar.update(len(read) * jax.process_count())  # The other hosts keep pace.
+    return Scored([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
 
 
 def _assemble(grid: Grid, images: Labelled, done: list[Scored]) -> tuple[Sweep, pd.DataFrame]:

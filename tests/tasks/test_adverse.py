@@ -92,7 +92,7 @@ def scored(monkeypatch):
         if calls[-2:-1] == [None]:
             raise KeyboardInterrupt
         calls.append(len(cells))
-        yield from score(grid, photos, truths, cells)
+        return score(grid, photos, truths, cells)
 
     monkeypatch.setattr(Grid, "score", counting)
     return calls
