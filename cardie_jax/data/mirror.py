@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from cardie_jax.data.parallel import progress, thread_map
-from cardie_jax.data.paths import as_path, cache_folder, is_remote, stamp
+from cardie_jax.data.paths import as_path, cache_folder, is_remote, stamp_all
 from cardie_jax.data.writing import atomic
 from cardie_jax.errors import UserError, require
 
@@ -156,8 +156,7 @@ def download_folder(remote: Path) -> Path:
 
 
 def _download(files: list[Any]) -> Path:
-    version = hashlib.sha256(repr([(str(path), stamp(path)) for path in files]).encode())
-    folder = cache_folder() / "downloads" / version.hexdigest()[:16]
+    folder = cache_folder() / "downloads" / stamp_all(files)
     for path in progress(files, "Downloading", len(files), "files"):
         if not (folder / path.name).exists():
             with atomic(folder / path.name) as partial:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -42,6 +43,11 @@ def stamp(path: Path) -> str:
         info = status.as_info()
         return f"{status.st_size}:{info.get('ETag') or info.get('etag')}"
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def stamp_all(paths: Iterable[Path]) -> str:
+    """A digest that changes whenever one of the files does."""
+    return digest([(str(path), stamp(path)) for path in paths])
 
 
 def digest(value: object) -> str:

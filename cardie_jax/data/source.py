@@ -10,7 +10,7 @@ import pandas as pd
 from cardie_jax.data.listing import list_images, skipped_table
 from cardie_jax.data.pairing import pair_names
 from cardie_jax.data.parallel import map_images, refuse_skipped
-from cardie_jax.data.paths import as_path, digest, stamp
+from cardie_jax.data.paths import as_path, stamp_all
 from cardie_jax.data.reading import Photo, read_pair, read_photo
 from cardie_jax.errors import require
 
@@ -91,7 +91,7 @@ class Source:
     def stamp(self, name: str) -> bytes:
         """Changes whenever the input's file, or its target's, does."""
         paths = [self.inputs / name, *([self.target_path(name)] if self.targets else [])]
-        return digest([(str(path), stamp(path)) for path in paths]).encode()
+        return stamp_all(paths).encode()
 
     def read(self, name: str, *, sample: bool = False) -> Photo:
         """One input, whole or as the pixels of `pick_sample`."""

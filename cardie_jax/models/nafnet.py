@@ -31,13 +31,13 @@ class Block(nnx.Module):
     """Gated depthwise convolution with channel attention, then a gated pointwise layer."""
 
     def __init__(self, width: int, dtype: DTypeLike, *, rngs: nnx.Rngs) -> None:
-        self.norm1 = nnx.LayerNorm(width, use_fast_variance=False, rngs=rngs)
+        self.norm1 = nnx.LayerNorm(width, rngs=rngs)
         self.conv1 = _linear(width, 2 * width, dtype, rngs)
         self.conv2 = Depthwise(2 * width, rngs=rngs)
         self.sca = _linear(width, width, jnp.float32, rngs)
         self.conv3 = _linear(width, width, dtype, rngs)
         self.beta = nnx.Param(jnp.zeros(width))
-        self.norm2 = nnx.LayerNorm(width, use_fast_variance=False, rngs=rngs)
+        self.norm2 = nnx.LayerNorm(width, rngs=rngs)
         self.conv4 = _linear(width, 2 * width, dtype, rngs)
         self.conv5 = _linear(width, width, dtype, rngs)
         self.gamma = nnx.Param(jnp.zeros(width))

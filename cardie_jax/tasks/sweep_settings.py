@@ -6,7 +6,7 @@ from typing import Any
 from cardie_jax.data.labelled import LabelSettings
 from cardie_jax.data.source import path_field
 from cardie_jax.errors import require, require_choice
-from cardie_jax.models.zoo import Preprocessing
+from cardie_jax.models.zoo import PRECISIONS, Preprocessing
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -36,7 +36,7 @@ class Protocol:
     def check_protocol(self) -> None:
         """Refuses values that mean nothing."""
         require_choice("resize", self.resize, ("auto", "stretch", "maker"))
-        require_choice("precision", self.precision, ("float32", "tensorfloat32", "bfloat16"))
+        require_choice("precision", self.precision, PRECISIONS)
         require(self.batch_size > 0, "batch_size must be 1 or more.")
         require(self.size >= 0, "size cannot be negative: use 0 for the usual one.")
         for name in "confidence", "nms_iou":

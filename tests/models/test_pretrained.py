@@ -206,3 +206,8 @@ def test_yolov5n_finds_annotated_objects(data):
     ]
     assert len(hits) >= 8
     assert np.mean(hits) >= 0.8
+
+
+def test_a_mistyped_precision_is_refused(resnet18):
+    with pytest.raises(UserError, match="precision='fp32' is unknown"):
+        predictor(resnet18, IMAGENET, precision="fp32")
