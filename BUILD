@@ -18,15 +18,33 @@ py_library(
 )
 
 py_library(
+    name = "wording",
+    srcs = ["cardie_jax/wording.py"],
+    deps = [":errors"],
+)
+
+py_library(
     name = "imaging",
     srcs = glob(["cardie_jax/imaging/**/*.py"]),
-    deps = [":errors"],
+    deps = [":wording"],
+)
+
+py_library(
+    name = "files",
+    srcs = glob(["cardie_jax/files/**/*.py"]),
+    deps = [":imaging"],
+)
+
+py_library(
+    name = "harness",
+    srcs = glob(["cardie_jax/harness/**/*.py"]),
+    deps = [":files"],
 )
 
 py_library(
     name = "analysis",
     srcs = glob(["cardie_jax/analysis/**/*.py"]),
-    deps = [":imaging"],
+    deps = [":harness"],
 )
 
 py_library(
@@ -48,10 +66,34 @@ py_library(
 )
 
 py_library(
+    name = "auditing",
+    srcs = glob(["cardie_jax/auditing/**/*.py"]),
+    deps = [":training"],
+)
+
+py_library(
+    name = "enhancing",
+    srcs = glob(["cardie_jax/enhancing/**/*.py"]),
+    deps = [":auditing"],
+)
+
+py_library(
+    name = "robustness",
+    srcs = glob(["cardie_jax/robustness/**/*.py"]),
+    deps = [":enhancing"],
+)
+
+py_library(
+    name = "experiments",
+    srcs = glob(["cardie_jax/experiments/**/*.py"]),
+    deps = [":robustness"],
+)
+
+py_library(
     name = "report",
     srcs = glob(["cardie_jax/report/**/*.py"]),
     data = glob(["cardie_jax/report/templates/**"]),
-    deps = [":training"],
+    deps = [":experiments"],
 )
 
 py_library(

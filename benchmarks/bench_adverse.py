@@ -9,20 +9,20 @@ import numpy as np
 
 from benchmarks import photos, plain_adverse, plain_functions
 from benchmarks.harness import Row, Timing, time_call, time_command, time_process
-from cardie_jax.analysis.router import Router
-from cardie_jax.data.labelled import open_labelled
-from cardie_jax.data.parallel import thread_map
-from cardie_jax.imaging import enhancers
+from cardie_jax.data.labelled_sets import open_labelled
+from cardie_jax.enhancing.router import Router
+from cardie_jax.files.parallel import thread_map
 from cardie_jax.imaging.devices import on_cpu
+from cardie_jax.imaging.operators import enhancers
 from cardie_jax.models.inference import predictor
 from cardie_jax.models.pretrained import load_model
-from cardie_jax.models.weight_files import fetch
+from cardie_jax.models.weights.weight_files import fetch
 from cardie_jax.models.zoo import IMAGENET, ZOO
-from cardie_jax.tasks.grid import build_grid
-from cardie_jax.tasks.sweep_settings import SweepSettings
-from cardie_jax.tasks.sweeping import run_sweep
+from cardie_jax.robustness.grid import build_grid
+from cardie_jax.robustness.settings import SweepSettings
+from cardie_jax.robustness.sweeping import run_sweep
 
-ROUTER = Path(__file__).parents[1] / "tests/analysis/router_v1.json"
+ROUTER = Path(__file__).parents[1] / "tests/enhancing/router_v1.json"
 
 
 def retinex() -> Iterator[Row]:

@@ -13,10 +13,10 @@ import cardie_jax as cardie
 from benchmarks import plain_audit, plain_functions
 from benchmarks.harness import Row, Timing, time_call
 from benchmarks.photos import folder, make_pairs
-from cardie_jax.data.parallel import thread_map
-from cardie_jax.imaging.conditions import CONDITIONS
-from cardie_jax.imaging.enhancers import ENHANCERS
-from cardie_jax.models.restorers import build_restorer
+from cardie_jax.files.parallel import thread_map
+from cardie_jax.imaging.operators.conditions import CONDITIONS
+from cardie_jax.imaging.operators.enhancers import ENHANCERS
+from cardie_jax.models.restoration.restorers import build_restorer
 from tests.parity import torch_networks
 
 SIZES = {"one photo": (1, (321, 481)), "32 photos": (32, (321, 481)), "12 MP": (1, (3000, 4000))}

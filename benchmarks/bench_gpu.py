@@ -13,9 +13,9 @@ import cardie_jax as cardie
 from benchmarks import plain_torch
 from benchmarks.harness import Row, time_call
 from benchmarks.photos import make_pairs
-from cardie_jax.imaging.conditions import CONDITIONS
 from cardie_jax.imaging.devices import on_cpu
-from cardie_jax.imaging.enhancers import ENHANCERS
+from cardie_jax.imaging.operators.conditions import CONDITIONS
+from cardie_jax.imaging.operators.enhancers import ENHANCERS
 
 
 def kernels() -> Iterator[Row]:

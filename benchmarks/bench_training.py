@@ -13,15 +13,22 @@ import torch
 
 from benchmarks import photos, plain_training
 from benchmarks.harness import Row, Timing, time_call, time_command, time_process
-from cardie_jax.data import datasets
+from cardie_jax.data import prepared
+from cardie_jax.data.crops import CropSettings, Stream
 from cardie_jax.data.layouts import DatasetSettings
-from cardie_jax.data.pipeline import CropSettings, Stream
 from cardie_jax.imaging.devices import on_cpu
-from cardie_jax.models.restorers import build_restorer
+from cardie_jax.models.restoration.restorers import build_restorer
 from cardie_jax.training import feeding
 from cardie_jax.training.restoration import psnr_loss
-from cardie_jax.training.sharding import replicate, scatter
-from cardie_jax.training.step import Batch, Optimizer, Stepper, WeightedMean, initial_state
+from cardie_jax.training.step import (
+    Batch,
+    Optimizer,
+    Stepper,
+    WeightedMean,
+    initial_state,
+    replicate,
+    scatter,
+)
 from tests.parity import torch_networks
 
 CROP, PAIRS, STEPS = 256, 64, 4
@@ -56,9 +63,9 @@ def fed() -> Iterator[Row]:
     """Steps on 16-bit files: as by default, and as for a set too large for any memory."""
     size, runs = (4, {"hdrnet": 16}) if on_cpu() else (16, {"hdrnet": 256, "nafnet32": 40})
     folder = photos.folder(PAIRS, paired=True, suffix=".tif")
-    with tempfile.TemporaryDirectory() as prepared:
+    with tempfile.TemporaryDirectory() as folder_of_sets:
         sides = {side: str(folder / side) for side in ("inputs", "targets")}
-        settings = DatasetSettings(**sides, data_dir=prepared)
+        settings = DatasetSettings(**sides, data_dir=folder_of_sets)
         held, streamed = _batches(settings, size, held=True), _batches(settings, size, held=False)
         for name, count in runs.items():
             step, resident = _our_step(name), _last(held(1))
@@ -105,8 +112,8 @@ def _batch(size: int, side: int) -> dict[str, np.ndarray]:
 
 
 def _batches(settings: DatasetSettings, size: int, *, held: bool) -> Callable[[int], Iterator]:
-    with mock.patch.object(datasets, "CACHE_BYTES", datasets.CACHE_BYTES * held):
-        stream = Stream(datasets.open_dataset(settings), [1] * PAIRS, CropSettings(crop=CROP), 0)
+    with mock.patch.object(prepared, "CACHE_BYTES", prepared.CACHE_BYTES * held):
+        stream = Stream(prepared.open_dataset(settings), [1] * PAIRS, CropSettings(crop=CROP), 0)
     room = feeding.spare_bytes() * held
 
     def batches(count: int) -> Iterator[Batch]:

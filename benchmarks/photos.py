@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import skimage.data
 
-from cardie_jax.data.parallel import thread_map
+from cardie_jax.files.parallel import thread_map
 
 _ROOT = Path("runs/benchmarks")
 

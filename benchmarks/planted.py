@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cardie_jax.data.listing import list_images
-from cardie_jax.data.reading import read_image
-from cardie_jax.data.writing import write_image
+from cardie_jax.files.encoding import write_image
+from cardie_jax.files.listing import list_images
+from cardie_jax.files.reading import read_image
 
 RARE_EVERY = 12
 WARM, BLUE = (1, 0.85, 0.7), (0.7, 0.85, 1)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from absl import flags
 
-from cardie_jax.data.paths import cache_folder
 from cardie_jax.errors import UserError, require
-from cardie_jax.tasks.presets import config_path, load_config, presets
-from cardie_jax.tasks.settings import check_name, settings_of
-from cardie_jax.tasks.task import Task
+from cardie_jax.files.paths import cache_folder
+from cardie_jax.harness.presets import config_path, load_config, presets
+from cardie_jax.harness.settings import check_name, settings_of
+from cardie_jax.harness.task import Task
 
 _USAGE = """\
 usage: cardie --config=PRESET_OR_FILE [--config.SETTING=VALUE ...] [--workdir=DIR] [--overwrite]
@@ -72,11 +72,11 @@ def _dispatch(args: list[str]) -> list[str]:
         return [_USAGE, "settings:", *_describe(load_config(name))]
     values = _parse(name, rest)
 
-    from cardie_jax.data.hosts import join
-    from cardie_jax.tasks.running import run_task
+    from cardie_jax.files.hosts import join_job
+    from cardie_jax.harness.running import run_task
 
     if values.distributed or values.coordinator:
-        join(values.coordinator, values.processes, values.process_id)
+        join_job(values.coordinator, values.processes, values.process_id)
     else:
         require(values.processes in (None, 1), "--processes needs --coordinator=HOST:PORT.")
     return run_task(values.config, values.workdir or f"runs/{Path(name).stem}", values.overwrite)

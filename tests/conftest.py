@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import skimage.data
 
-from tests.files import save, scene
+from tests.support import save, scene
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None

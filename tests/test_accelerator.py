@@ -11,12 +11,12 @@ import pytest
 from flax import nnx
 
 import cardie_jax as cardie
-from cardie_jax.imaging.conditions import CONDITIONS
 from cardie_jax.imaging.devices import on_cpu
-from cardie_jax.imaging.enhancers import ENHANCERS
+from cardie_jax.imaging.operators.conditions import CONDITIONS
+from cardie_jax.imaging.operators.enhancers import ENHANCERS
 from cardie_jax.models.inference import predictor
 from cardie_jax.models.pretrained import build_model
-from cardie_jax.models.restorers import build_restorer
+from cardie_jax.models.restoration.restorers import build_restorer
 from cardie_jax.models.zoo import IMAGENET
 from cardie_jax.tasks.demo import demo_pairs
 

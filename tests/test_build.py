@@ -96,7 +96,7 @@ def test_each_layer_depends_on_the_next_one_down():
         (BUILD, FILES | {"cardie_jax/new.py"}, "cardie_jax/new.py is in no target"),
         (BUILD, FILES | {"cardie_jax/data/table.csv"}, "table.csv is in no target"),
         (BUILD, FILES - {"cardie_jax/errors.py"}, "errors.py, which does not exist"),
-        (BUILD.replace('[":imaging"]', '[":errors"]'), FILES, "deps of analysis do not cover"),
+        (BUILD.replace('[":imaging"]', '[":errors"]'), FILES, "deps of files do not cover"),
     ],
     ids=["new module", "new data file", "deleted file", "missing dependency"],
 )

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import cardie_jax
-from cardie_jax.tasks.presets import load_config, presets
-from cardie_jax.tasks.settings import check_name, settings_of
+from cardie_jax.harness.presets import load_config, presets
+from cardie_jax.harness.settings import check_name, settings_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

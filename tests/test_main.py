@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import cardie_jax
+from cardie_jax.harness.presets import load_config, presets
+from cardie_jax.harness.settings import settings_of
 from cardie_jax.main import main
-from cardie_jax.tasks.presets import load_config, presets
-from cardie_jax.tasks.settings import settings_of
-from tests.files import cardie, flat, save
+from tests.support import cardie, flat, save
 
 
 @pytest.fixture

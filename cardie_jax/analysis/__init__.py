@@ -1,1 +1,1 @@
-"""Tables to conclusions: clustering, profiles, relevance and resampling."""
+"""Statistics on tables: clustering, trees, intervals, scenes and resampling rules."""

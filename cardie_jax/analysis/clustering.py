@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from cardie_jax.analysis.density import NOISE, hdbscan_counts, jaccard_distances
+from cardie_jax.analysis.hdbscan import NOISE, hdbscan_counts, jaccard_distances
 from cardie_jax.analysis.search import GridPoint, Quality, Search, assess, choose
 from cardie_jax.errors import require
 

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import ArrayT
-from cardie_jax.imaging.features import FEATURES
+from cardie_jax.imaging.measures.features import FEATURES
 
 Merit = Callable[[Float[np.ndarray, "*batch k"]], Float[np.ndarray, "*batch"]]
 """How good a leaf is, from the sum of its images' statistics."""

@@ -1,1 +1,1 @@
-"""Files to arrays: finding, reading, pairing and writing images and tables."""
+"""Sets of images: pairs, labels, layouts, prepared sets and training crops."""

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt8
 from PIL import Image
 
-from cardie_jax.data.srgb import as_dtype
+from cardie_jax.files.srgb import as_dtype
 from cardie_jax.models.zoo import LETTERBOX_GREY, Preprocessing
 
 

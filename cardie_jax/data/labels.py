@@ -11,11 +11,10 @@ import pandas as pd
 
 from cardie_jax.analysis.detection import Objects
 from cardie_jax.data.classes import are_indices
-from cardie_jax.data.joining import join
-from cardie_jax.data.listing import Skipped
-from cardie_jax.data.paths import as_path
-from cardie_jax.data.tables import Table, read_table
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.listing import Skipped
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.tables import CsvTable, join_rows, read_table
 
 _LABEL_TITLES = "label", "class", "class_id", "class_index", "category", "target", "wnid", "synset"
 _THOUSANDS = r"[1-9]\d{0,2}(?:[,.' ]\d{3})+"
@@ -59,12 +58,12 @@ def _table(path: Path, names: Sequence[str]) -> Labels:
     labels = table.categories(column)
     _refuse_thousands(table, column)
     found = _classes(
-        names, join(names, table, labels.to_frame())[column], f"it has no label in {path.name}"
+        names, join_rows(names, table, labels.to_frame())[column], f"it has no label in {path.name}"
     )
     return _noting_absent(found, table.names()[labels.notna()].nunique(), path)
 
 
-def _refuse_thousands(table: Table, column: str) -> None:
+def _refuse_thousands(table: CsvTable, column: str) -> None:
     """Among class indices, 1,281 or 1.281 would become a class of its own."""
     words = table.keywords(column)
     grouped = words.str.fullmatch(_THOUSANDS)
@@ -90,7 +89,9 @@ def _coco(path: Path, names: Sequence[str]) -> Labels:
         ) from error
     require(files, f"{path} lists no images: give a set's instances.")
     rows = pd.DataFrame({"image": files, "row": range(len(files))}, range(1, len(files) + 1))
-    found = join(names, Table(path, rows[["image"]], False), rows[["row"]])["row"].set_axis(names)
+    found = join_rows(names, CsvTable(path, rows[["image"]], False), rows[["row"]])["row"].set_axis(
+        names
+    )
     truths = {name: objects[int(row)] for name, row in found.dropna().items()}
     skipped = [Skipped(name, f"it is not in {path.name}") for name in names if name not in truths]
     return _noting_absent(Labels(classes, truths, skipped), len(files), path)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cardie_jax.data.joining import join
-from cardie_jax.data.listing import Skipped, list_images, split_suffix
 from cardie_jax.data.pairing import pair_names
-from cardie_jax.data.paths import as_path
-from cardie_jax.data.source import PairSettings, Source, path_field
-from cardie_jax.data.tables import read_table
+from cardie_jax.data.source import PairSettings, Source
 from cardie_jax.errors import UserError, require_choice
+from cardie_jax.files.listing import Skipped, list_images, split_suffix
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.tables import join_rows, read_table
+from cardie_jax.harness.settings import path_field
 
 CATEGORIES = "location", "time", "light", "subject"
 
@@ -135,5 +135,5 @@ def _fivek_categories(path: Path, names: list[str]) -> dict[str, tuple[str, ...]
     for title in CATEGORIES:
         if (words[title] == "").all():
             raise UserError(f"{path} has no {title}: give a name, then {', '.join(CATEGORIES)}.")
-    found = join(names, table, words.replace(["none", ""], "unknown")).set_axis(names).dropna()
+    found = join_rows(names, table, words.replace(["none", ""], "unknown")).set_axis(names).dropna()
     return {name: tuple(cells) for name, *cells in found.itertuples()}

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from itertools import takewhile
 from typing import NamedTuple
 
-from cardie_jax.data.listing import Skipped, split_suffix
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.listing import Skipped, split_suffix
 
 _WORDS = re.compile(r"[-_. ]?[^\W\d_]+|\d+|.")
 

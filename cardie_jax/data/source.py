@@ -3,23 +3,21 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pandas as pd
 
-from cardie_jax.data.listing import list_images, skipped_table
 from cardie_jax.data.pairing import pair_names
-from cardie_jax.data.parallel import map_images, refuse_skipped
-from cardie_jax.data.paths import as_path, stamp_all
-from cardie_jax.data.reading import Photo, read_pair, read_photo
+from cardie_jax.data.registration import register_pair
 from cardie_jax.errors import require
+from cardie_jax.files.decoders import UnreadableImage
+from cardie_jax.files.listing import list_images, skipped_table
+from cardie_jax.files.parallel import map_images, refuse_skipped
+from cardie_jax.files.paths import as_path, stamp_all
+from cardie_jax.files.reading import Photo, read_photo
+from cardie_jax.harness.settings import path_field
 
 R = TypeVar("R")
-
-
-def path_field() -> Any:
-    """A setting that names a file or folder: stored resolved, and never written to."""
-    return dataclasses.field(default="", metadata={"path": True})
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -121,3 +119,27 @@ class Source:
 
 def _pair_fields(settings: ReadSettings) -> dict:
     return {name: value for name, value in vars(settings).items() if name in vars(PairSettings())}
+
+
+def read_pair(
+    image: Path, target: Path, *, linear: bool = False, register: bool = False
+) -> tuple[Photo, Photo]:
+    """Reads an input and its target, of equal size.
+
+    `register` finds the shift between the two and crops both to what they share.
+    """
+    before = read_photo(image, linear=linear)
+    try:
+        after = read_photo(target, linear=linear)
+    except UnreadableImage as error:
+        raise UnreadableImage(f"its partner {target.name} cannot be used: {error}") from error
+    if register:
+        first, second = register_pair(before.pixels, after.pixels)
+        return before._replace(pixels=first), after._replace(pixels=second)
+    if before.pixels.shape != after.pixels.shape:
+        sizes = " and ".join(f"{p.pixels.shape[1]}×{p.pixels.shape[0]}" for p in (before, after))
+        raise UnreadableImage(
+            f"the pair's sizes differ, {sizes}: register=True aligns and crops a pair "
+            "that differs by a border"
+        )
+    return before, after

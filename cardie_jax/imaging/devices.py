@@ -1,10 +1,15 @@
-"""Where a CPU and an accelerator want the same work arranged differently."""
+"""Arranges array work for a CPU or an accelerator, and maps functions over batches of images."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import Images, Mask, check_images
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,3 +46,62 @@ def full_precision(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return exact
+
+
+def per_image(
+    function: Callable[..., Array],
+    images: Images,
+    mask: Mask | None,
+    *args: Any,
+    **static: Hashable,
+) -> Shaped[Array, "*batch h w 3"]:
+    """Applies `function(image, mask, *args, **static)` to each image, and leaves padding as it is.
+
+    New values of `args` reuse the compiled code; new values of `static` do not.
+    """
+    return per_batch(_map_images, images, mask, *args, each=function, **static)
+
+
+def per_batch(
+    function: Callable[..., Array],
+    images: Images,
+    mask: Mask | None,
+    *args: Any,
+    **static: Hashable,
+) -> Shaped[Array, "*batch h w 3"]:
+    """As `per_image`, for a `function` of images and masks that have exactly one batch axis."""
+    check_images(images)
+    if mask is not None:
+        sizes = zip(mask.shape[::-1], images.shape[-2::-1], strict=False)
+        require(
+            2 <= mask.ndim < images.ndim and all(size in (1, full) for size, full in sizes),
+            f"A mask of shape {mask.shape} does not fit these images: use {images.shape[:-1]}.",
+        )
+    return _per_batch(function, tuple(static.items()), images, mask, args)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _per_batch(
+    function: Callable[..., Array], static: tuple, images: Array, mask: Array | None, args: tuple
+) -> Array:
+    flat = images.reshape(-1, *images.shape[-3:])
+    if mask is not None:
+        mask = jnp.broadcast_to(mask.astype(bool), images.shape[:-1]).reshape(flat.shape[:-1])
+    results = function(flat, mask, *args, **dict(static))
+    if mask is not None:
+        results = jnp.where(mask[..., None], results, flat)
+    return results.reshape(images.shape)
+
+
+def _map_images(
+    images: Array, masks: Array | None, *args: Any, each: Callable[..., Array], **static: Hashable
+) -> Array:
+    return map_batch(lambda image, mask: each(image, mask, *args, **static), images, masks)
+
+
+def extent(image: Array, mask: Array | None, axis: int) -> tuple[Any, Any]:
+    """Where the picture starts along `axis` of a padded image, and its length there."""
+    if mask is None:
+        return 0, image.shape[axis]
+    inside = mask.any(1 - axis)
+    return inside.argmax(), jnp.maximum(inside.sum(), 1)

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 from cardie_jax.errors import require, require_choice
 from cardie_jax.imaging.color import Images, check_images, to_float
 from cardie_jax.imaging.devices import full_precision, on_cpu
-from cardie_jax.models.winograd import use_winograd
-from cardie_jax.models.zoo import PRECISIONS, Preprocessing
+from cardie_jax.models.recognition.winograd import use_winograd
+from cardie_jax.models.zoo import INFERENCE_PRECISIONS, Preprocessing
 
 _CPU_PIXELS = 2 * 224 * 224
 """A CPU takes this many at a time: more spill out of its cache, and fewer reread the weights."""
@@ -47,7 +47,7 @@ def predictor(
         precision: What the layers compute in. On a GPU, tensorfloat32 and bfloat16 trade a little
             accuracy for speed.
     """
-    require_choice("precision", precision, PRECISIONS)
+    require_choice("precision", precision, INFERENCE_PRECISIONS)
     model = nnx.clone(model)
     model.set_attributes(use_running_average=not batch_statistics, raise_if_not_found=False)
     dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32

@@ -10,9 +10,9 @@ import numpy as np
 from flax import nnx
 
 from cardie_jax.errors import require
-from cardie_jax.models import googlenet, resnet, vit, yolo
-from cardie_jax.models.porting import Renames, load_tensors, tensor_name
-from cardie_jax.models.weight_files import fetch, read_weights
+from cardie_jax.models.recognition import googlenet, resnet, vit, yolo
+from cardie_jax.models.weights.porting import Renames, load_tensors, tensor_name
+from cardie_jax.models.weights.weight_files import fetch, read_weights
 from cardie_jax.models.zoo import ModelInfo, model_info
 
 _FAMILIES: dict[str, Callable[..., Any]] = {

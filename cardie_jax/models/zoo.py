@@ -48,7 +48,7 @@ class ModelInfo:
     nms_iou: float | None = None
 
 
-PRECISIONS = "float32", "tensorfloat32", "bfloat16"
+INFERENCE_PRECISIONS = "float32", "tensorfloat32", "bfloat16"
 """What these models can compute in."""
 LETTERBOX_GREY = 114
 IMAGENET = Preprocessing("crop", 224, 256, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

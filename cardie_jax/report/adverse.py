@@ -5,18 +5,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from cardie_jax.analysis.intervals import Estimate
-from cardie_jax.analysis.sweep import MEAN, NONE, ORIGINAL
 from cardie_jax.report.adverse_pictures import Example, detections, example_grid
 from cardie_jax.report.adverse_plots import change_plots, pixel_plot
-from cardie_jax.report.page import Cell, Page, Section, Table
-from cardie_jax.report.wording import (
-    count,
-    interval,
-    listing,
-    number,
-    skipped_findings,
-    skipped_section,
-)
+from cardie_jax.report.page import Page, Section, Table, TableCell
+from cardie_jax.report.wording import interval, number, skipped_findings, skipped_section
+from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL
+from cardie_jax.wording import count, listing
 
 _METRICS = {"top1": "top-1", "map": "mAP"}
 
@@ -114,14 +108,14 @@ def _remedies(model: Standing) -> str:
 def score_table(model: Standing) -> Table:
     """Conditions by enhancers, with each change and its interval."""
 
-    def cell(condition: str, enhancer: str) -> Cell:
+    def cell(condition: str, enhancer: str) -> TableCell:
         score, row = model.scores.loc[condition, enhancer], model.scores.loc[condition]
         style = "strong" if score == row.max() else ""
         if enhancer == NONE and condition in (ORIGINAL, MEAN):
-            return Cell(number(score, ".1f"), style)
+            return TableCell(number(score, ".1f"), style)
         change = model.change("condition" if enhancer == NONE else "enhancer", condition, enhancer)
         margin = "" if change.high is None else f" ± {change.high - change.mean:.1f}"
-        return Cell(number(score, ".1f"), style, note=number(change.mean, "+z.1f") + margin)
+        return TableCell(number(score, ".1f"), style, note=number(change.mean, "+z.1f") + margin)
 
     enhancers = list(model.scores.columns)
     rows = [[c, *(cell(c, enhancer) for enhancer in enhancers)] for c in model.scores.index]

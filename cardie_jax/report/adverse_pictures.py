@@ -7,11 +7,15 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
-from cardie_jax.analysis.sweep import Cell, Record
-from cardie_jax.data.srgb import as_dtype
+from cardie_jax.data.framing import frame
+from cardie_jax.data.labelled_sets import LabelledSet
+from cardie_jax.files.srgb import as_dtype
+from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.drawing import BLUE, ORANGE, picture
 from cardie_jax.report.page import Gallery
-from cardie_jax.report.wording import listing
+from cardie_jax.robustness.grid import Grid
+from cardie_jax.robustness.results import Cell, CellScores, Sweep
+from cardie_jax.wording import listing
 
 SHOWN_SCORE = 0.25
 _SMALL, _LARGE = 188, 460
@@ -22,7 +26,7 @@ class Version(NamedTuple):
     """A photo as a model saw it in one cell, and its row of that cell's record."""
 
     pixels: Float[np.ndarray, "h w 3"]
-    record: Record
+    record: CellScores
 
 
 class Example(NamedTuple):
@@ -78,3 +82,30 @@ def _tag(draw: ImageDraw.ImageDraw, at: tuple[float, float], text: str, color: s
     left, top, right, bottom = draw.textbbox(at, text, font_size=12)
     draw.rectangle((left - 2, top - 2, right + 2, bottom + 2), color)
     draw.text(at, text, "black" if color == ORANGE else "white", font_size=12)
+
+
+_PHOTOS = 2
+
+
+def examples(grid: Grid, images: LabelledSet, sweep: Sweep) -> list[Example]:
+    """What the first model was shown, and what it made of it."""
+    name, model = next(iter(grid.models.items()))
+    cells = [cell for cell in grid.cells if cell.model == name]
+
+    def example(index: int) -> Example:
+        photo = images.read(sweep.names[index])
+        framed = frame([photo], model.framing)
+        left, top, width, height = framed.windows[0]
+        rows, columns = slice(max(top, 0), top + height), slice(max(left, 0), left + width)
+        versions = {
+            cell: Version(np.asarray(pixels)[0, rows, columns], _row(sweep, cell, index))
+            for [cell], pixels in grid.versions(framed, cells)
+        }
+        size = None if model.framing.fit == "crop" else photo.shape[:2]
+        return Example(sweep.names[index], size, versions, images.labels.classes)
+
+    return list(map(example, centres(len(sweep.names), min(_PHOTOS, len(sweep.names)))))
+
+
+def _row(sweep: Sweep, cell: Cell, index: int) -> dict[str, np.ndarray]:
+    return {field: values[index] for field, values in sweep.records[cell].items()}

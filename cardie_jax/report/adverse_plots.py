@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cardie_jax.analysis.sweep import NONE
 from cardie_jax.report.drawing import GREY, PALETTE, plot
 from cardie_jax.report.page import Plot
+from cardie_jax.robustness.results import NONE
 
 _COLUMNS = 3
 _METRICS = {"classification": "the mean of top-1 and top-5", "detection": "mAP"}

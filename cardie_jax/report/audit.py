@@ -2,19 +2,20 @@
 
 import pandas as pd
 
-from cardie_jax.analysis.naming import OTHER
-from cardie_jax.analysis.profile import Cluster
-from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.samples import Fetch, Sample
+from cardie_jax.auditing.naming import OTHER
+from cardie_jax.auditing.profile import Cluster
+from cardie_jax.auditing.result import AuditResult
+from cardie_jax.auditing.scan import Fetch, Sample
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot
 from cardie_jax.report.drawing import is_dim, legible, picture
 from cardie_jax.report.groupings import grouping_blocks
 from cardie_jax.report.health import health_blocks
-from cardie_jax.report.page import Block, Cell, Gallery, Page, Section, Table, Text
+from cardie_jax.report.page import Block, Gallery, Page, Section, Table, TableCell, Text
 from cardie_jax.report.relevance import operator_blocks
-from cardie_jax.report.wording import cluster_key, count, listing, number, skipped_section
+from cardie_jax.report.wording import cluster_key, number, skipped_section
+from cardie_jax.wording import count, listing
 
 _PER_GALLERY = 7
 _DIM_SHARE = 0.25
@@ -71,10 +72,10 @@ def _cluster_table(result: AuditResult) -> Table:
     largest = max(cluster.share for cluster in clusters)
     rows = [
         [
-            Cell(cluster.name, "strong unbroken"),
+            TableCell(cluster.name, "strong unbroken"),
             _meaning(cluster),
             f"{cluster.count:,}",
-            Cell(
+            TableCell(
                 number(cluster.share, ".1%"), "rare" * cluster.minority, bar=cluster.share / largest
             ),
             "minority" * cluster.minority,

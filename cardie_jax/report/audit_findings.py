@@ -1,10 +1,11 @@
 """What an audit found, in plain words."""
 
-from cardie_jax.analysis.naming import OTHER
-from cardie_jax.analysis.relevance import Relevance
-from cardie_jax.analysis.result import AuditResult
+from cardie_jax.auditing.naming import OTHER
+from cardie_jax.auditing.relevance import Relevance
+from cardie_jax.auditing.result import AuditResult
 from cardie_jax.report.health import health_findings
-from cardie_jax.report.wording import SYMBOLS, count, interval, listing, number, skipped_findings
+from cardie_jax.report.wording import SYMBOLS, interval, number, skipped_findings
+from cardie_jax.wording import count, listing
 
 _DARK_SET, _BRIGHT_SET = 0.2, 0.7
 _SHIFTED = 0.05

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from cardie_jax.analysis.clustering import Clustering
-from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.samples import Sample
-from cardie_jax.data.srgb import as_dtype
+from cardie_jax.auditing.result import AuditResult
+from cardie_jax.auditing.scan import Sample
+from cardie_jax.files.srgb import as_dtype
 from cardie_jax.imaging.hue import COLORS, HueRule, hue_angles
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
 from cardie_jax.report.page import Block, Text

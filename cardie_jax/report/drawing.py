@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Shaped
 from PIL import Image
 
-from cardie_jax.data.srgb import as_dtype
+from cardie_jax.files.srgb import as_dtype
 from cardie_jax.report.page import Picture, Plot
 
 BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#8c959f"

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from cardie_jax.analysis.naming import LUMINOSITIES
-from cardie_jax.analysis.relevance import ALPHA, MAX_TESTED, MIN_TESTED, Grouping, Relevance
-from cardie_jax.analysis.result import AuditResult
+from cardie_jax.auditing.naming import LUMINOSITIES
+from cardie_jax.auditing.relevance import ALPHA, MAX_TESTED, MIN_TESTED, Grouping, Relevance
+from cardie_jax.auditing.result import AuditResult
 from cardie_jax.imaging.hue import COLORS
-from cardie_jax.report.page import Block, Cell, Table
+from cardie_jax.report.page import Block, Table, TableCell
 from cardie_jax.report.wording import SYMBOLS, interval, number
 
 _TESTED = {"tone": "γ or μ (Eq. 7)", "noise": "the change of local variance (Eq. 8)"}
@@ -48,20 +48,20 @@ def matrices(grouping: Grouping, result: AuditResult) -> list[Table]:
     return tables
 
 
-def _mark(a: str, b: str, pairs: dict) -> Cell:
+def _mark(a: str, b: str, pairs: dict) -> TableCell:
     if (test := pairs.get((a, b)) or pairs.get((b, a))) is None:
-        return Cell("") if a == b else Cell("?", hint="too small to test")
+        return TableCell("") if a == b else TableCell("?", hint="too small to test")
     hint = f"{a} and {b}: p = {test['p']:.2g}, adjusted {test['p_holm']:.2g}"
     if test["p_holm"] < ALPHA:
-        return Cell("●", "differs", hint)
-    return Cell("○", "marginal", hint) if test["p"] < ALPHA else Cell("·", hint=hint)
+        return TableCell("●", "differs", hint)
+    return TableCell("○", "marginal", hint) if test["p"] < ALPHA else TableCell("·", hint=hint)
 
 
 def _comparison(result: AuditResult) -> Table:
     rows = []
     for grouping in result.groupings:
         quality, relevance = grouping.quality, result.relevance.get(grouping.name)
-        row: dict[str, str | Cell] = {
+        row: dict[str, str | TableCell] = {
             "Grouping": grouping.name,
             "Groups": str(grouping.labels.nunique()),
             "Silhouette": number(quality and quality.silhouette),
@@ -73,11 +73,11 @@ def _comparison(result: AuditResult) -> Table:
     return Table(caption, header, [[row[title] for title in header] for row in rows])
 
 
-def _relevance_cells(relevance: Relevance) -> dict[str, str | Cell]:
+def _relevance_cells(relevance: Relevance) -> dict[str, str | TableCell]:
     explained = {f"{s} explained": relevance.explained.get(name) for name, s in SYMBOLS.items()}
     gain = interval(relevance.gain)
     return {
-        "Curve gain, dB": Cell(gain, "unbroken") if relevance.gain else gain,
+        "Curve gain, dB": TableCell(gain, "unbroken") if relevance.gain else gain,
         **{title: number(share, "z.2f") for title, share in explained.items()},
         "Pairs differing, Eq. 7": number(relevance.differing("tone"), ".0%"),
         "Pairs differing, Eq. 8": number(relevance.differing("noise"), ".0%"),
@@ -91,7 +91,7 @@ def _make_up(grouping: Grouping, images: pd.DataFrame) -> Table:
         flags = levels.join(flags)
     shares = flags.groupby(grouping.labels).mean()
     rows = [
-        [Cell(name, "strong"), f"{size:,}", *(f"{share:.0%}" for share in shares.loc[name])]
+        [TableCell(name, "strong"), f"{size:,}", *(f"{share:.0%}" for share in shares.loc[name])]
         for name, size in grouping.labels.value_counts()[:MAX_TESTED].items()
     ]
     caption = f"{grouping.name}: the share of each group's images that have each descriptor."

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from cardie_jax.data.samples import Fetch
+from cardie_jax.auditing.scan import Fetch
 from cardie_jax.report.drawing import legible
 from cardie_jax.report.page import Block, Gallery
-from cardie_jax.report.wording import count, listing
+from cardie_jax.wording import count, listing
 
 _SHOWN = 7
 _PAIR_FLAWS = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from cardie_jax.data.writing import write_bytes
+from cardie_jax.files.writing import write_bytes
 
 
 class Text(NamedTuple):
@@ -17,7 +17,7 @@ class Text(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Cell:
+class TableCell:
     """A table's cell that is more than text."""
 
     text: str
@@ -36,7 +36,7 @@ class Table(NamedTuple):
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
-    """Each cell is a string or a `Cell`."""
+    """Each cell is a string or a `TableCell`."""
     style: str = ""
 
 

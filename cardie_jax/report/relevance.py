@@ -6,16 +6,17 @@ import jax
 import numpy as np
 import pandas as pd
 
-from cardie_jax.analysis.naming import LUMINOSITIES
-from cardie_jax.analysis.relevance import MAX_TESTED
-from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.samples import Sample
+from cardie_jax.auditing.naming import LUMINOSITIES
+from cardie_jax.auditing.relevance import MAX_TESTED
+from cardie_jax.auditing.result import AuditResult
+from cardie_jax.auditing.scan import Sample
 from cardie_jax.imaging.color import luminance
-from cardie_jax.imaging.naka_rushton import naka_rushton
+from cardie_jax.imaging.measures.naka_rushton import naka_rushton
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
 from cardie_jax.report.groupings import MATRIX_LEGEND, matrices
-from cardie_jax.report.page import Block, Cell, Table, Text
-from cardie_jax.report.wording import SYMBOLS, listing, number
+from cardie_jax.report.page import Block, Table, TableCell, Text
+from cardie_jax.report.wording import SYMBOLS, number
+from cardie_jax.wording import listing
 
 _PARAMETERS = (
     "The operator is whatever turned the inputs into the targets. Each pair's tone curve is fitted "
@@ -100,7 +101,7 @@ def _medians(result: AuditResult) -> Table:
     medians = grouped[[name for name in titles if name in result.images]].median()
     rows = [
         [
-            Cell(c.name, "strong"),
+            TableCell(c.name, "strong"),
             *(number(value, "#.3g").rstrip(".") for value in medians.loc[c.name]),
         ]
         for c in result.clusters

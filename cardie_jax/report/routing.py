@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from cardie_jax.analysis.routing import BEST, Routing
-from cardie_jax.analysis.sweep import NONE, ORIGINAL, ROUTER, Cell, Score, Sweep
 from cardie_jax.analysis.tree import Leaf
-from cardie_jax.imaging.features import FEATURES
+from cardie_jax.imaging.measures.features import FEATURES
 from cardie_jax.report.adverse import Standing, points, score_table, standings
 from cardie_jax.report.page import Page, Section, Table, Text
-from cardie_jax.report.wording import count, listing, skipped_findings, skipped_section
+from cardie_jax.report.wording import skipped_findings, skipped_section
+from cardie_jax.robustness.results import NONE, ORIGINAL, ROUTER, Cell, Score, Sweep
+from cardie_jax.robustness.router_fitting import BEST, Routing
+from cardie_jax.wording import count, listing
 
 _CLOSE = 5
 """A fixed enhancer this many points from the best choice leaves a router little to win."""

@@ -3,9 +3,10 @@
 import pandas as pd
 
 from cardie_jax.analysis.scores import Scores
-from cardie_jax.imaging.metrics import MAX_PSNR
-from cardie_jax.report.page import Cell, Page, Section, Table
-from cardie_jax.report.wording import cluster_key, count, number, skipped_findings, skipped_section
+from cardie_jax.imaging.measures.metrics import MAX_PSNR
+from cardie_jax.report.page import Page, Section, Table, TableCell
+from cardie_jax.report.wording import cluster_key, number, skipped_findings, skipped_section
+from cardie_jax.wording import count
 
 
 def scores_page(scores: Scores, skipped: pd.DataFrame) -> Page:
@@ -37,10 +38,10 @@ def score_table(scores: Scores) -> Table:
     best = max(scores.clusters["psnr"].max(), 1)
     rows = [
         [
-            Cell(name, "strong"),
+            TableCell(name, "strong"),
             f"{size:,}",
             "minority" * minority,
-            Cell(f"{psnr:.2f}", "rare" * minority, bar=psnr / best),
+            TableCell(f"{psnr:.2f}", "rare" * minority, bar=psnr / best),
             number(ssim, ".3f"),
         ]
         for name, size, minority, psnr, ssim in scores.clusters.itertuples(index=False)

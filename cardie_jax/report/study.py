@@ -4,20 +4,19 @@ from typing import Any
 
 import pandas as pd
 
-from cardie_jax.analysis.comparison import BASELINE, favoured_arm
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.analysis.splits import TEST, VALIDATION
+from cardie_jax.experiments.comparison import BASELINE, favoured_arm
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
-from cardie_jax.report.page import Cell, Gallery, Page, Plot, Section, Table
+from cardie_jax.report.page import Gallery, Page, Plot, Section, Table, TableCell
 from cardie_jax.report.wording import (
     cluster_key,
-    count,
     interval,
-    listing,
     number,
     skipped_findings,
     skipped_section,
 )
+from cardie_jax.wording import count, listing
 
 _SUBSETS = {"all": "All images", "minority": "Minority", "worst": "Worst cluster"}
 _PAPER_TONE = {"random": (0.00, 0.01), "semantic": (0.08, 0.12), "cardie": (0.22, 0.60)}
@@ -112,8 +111,10 @@ def _idle_arms(results: pd.DataFrame) -> list[str]:
     return [f"Nothing was resampled by {listing(idle)}, for want of a minority."] * bool(idle)
 
 
-def _cell(row: Any) -> Cell:
-    return Cell(interval(estimate := _estimate(row), "+z.2f"), "strong" * estimate.excludes_zero)
+def _cell(row: Any) -> TableCell:
+    return TableCell(
+        interval(estimate := _estimate(row), "+z.2f"), "strong" * estimate.excludes_zero
+    )
 
 
 def _main_table(changes: pd.DataFrame, paper: dict[str, tuple[float, float]]) -> Table:
@@ -140,7 +141,7 @@ def _cluster_table(test: pd.DataFrame) -> Table:
         baseline, *others = arms.itertuples()
         level = number(baseline.baseline_psnr)
         cells = (
-            Cell(number(row.change, "+z.2f"), cell.style, hint=cell.text)
+            TableCell(number(row.change, "+z.2f"), cell.style, hint=cell.text)
             for row, cell in zip(others, map(_cell, others), strict=True)
         )
         rows.append([subset.removeprefix("cluster "), f"{baseline.images:,}", level, *cells])

@@ -1,4 +1,4 @@
-"""The report of a training run: its scores, its curves and its split."""
+"""The report of a restorer's or a classifier's training: its scores, curves and split."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from cardie_jax.analysis.splits import TEST, TRAIN, UNUSED, VALIDATION
 from cardie_jax.report.drawing import BLUE, GREY, plot
 from cardie_jax.report.page import Gallery, Page, Plot, Section, Table
 from cardie_jax.report.scores import score_findings, score_table
-from cardie_jax.report.wording import count, listing, number, skipped_findings, skipped_section
+from cardie_jax.report.wording import cluster_key, number, skipped_findings, skipped_section
+from cardie_jax.wording import count, listing
 
 _TITLES = {
     "validation_psnr": "validation PSNR, dB",
@@ -103,3 +104,38 @@ def curves(history: pd.DataFrame, best_step: int) -> Plot:
 
     caption = "The loss is the mean since the point before. The dotted line is the best checkpoint."
     return plot(caption, draw, columns=len(names))
+
+
+def classifier_page(
+    network: str,
+    images: pd.DataFrame,
+    hits: pd.DataFrame,
+    history: pd.DataFrame,
+    best_step: int,
+    skipped: pd.DataFrame,
+) -> Page:
+    """`hits` has a row for each of the held-out `images`, and a column for each condition."""
+    held = images.loc[hits.index]
+    scores = [f"{value:.1f}% ({condition})" for condition, value in hits.mean().items()]
+    findings = [
+        f"{checkpoint_finding(history, best_step)} Its "
+        f"top-1 on {count(len(held), held['part'].iloc[0] + ' image')} is {listing(scores)}.",
+        *split_findings(images),
+        *skipped_findings(skipped),
+    ]
+    sections = [
+        Section("Curves", [curves(history, best_step)]),
+        Section("By cluster", [_cluster_table(hits, held["cluster"])]),
+        Section("Split and resampling", [split_table(images)]),
+        skipped_section(skipped),
+    ]
+    return Page(f"Training {network}", findings, sections)
+
+
+def _cluster_table(hits: pd.DataFrame, clusters: pd.Series) -> Table:
+    rows = [
+        [name, f"{size:,}", *hits[clusters == name].mean().map("{:.1f}".format)]
+        for name, size in clusters.value_counts().items()
+    ]
+    caption = f"Top-1 in percent, by the cluster of the original image. {cluster_key(clusters)}"
+    return Table(caption, ["Cluster", "Images", *hits.columns], rows)

@@ -9,10 +9,10 @@ from jaxtyping import Shaped
 
 from cardie_jax.report.drawing import picture
 from cardie_jax.report.page import Gallery
-from cardie_jax.report.wording import listing
+from cardie_jax.wording import listing
 
 if TYPE_CHECKING:
-    from cardie_jax.models.restorers import Restorer
+    from cardie_jax.models.restoration.restorers import Restorer
     from cardie_jax.training.restoration import Restoration
 
 _PICTURES, _HEIGHT = 5, 128
@@ -31,7 +31,7 @@ def comparison(
     task: "Restoration", models: Mapping[str, "Restorer"], chosen: pd.DataFrame
 ) -> Gallery:
     """The inputs, each model's results and the targets, for the `chosen` rows of a split."""
-    from cardie_jax.models.photos import restore
+    from cardie_jax.models.restoration.tiling import restore
 
     show = (lambda image: image) if task.images.paired else _detail
     labels = ["input", *models, "target"]

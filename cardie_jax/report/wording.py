@@ -1,19 +1,15 @@
 """Numbers in words, the same on every page."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import pandas as pd
 
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.report.page import Section, Table
+from cardie_jax.wording import count
 
 SYMBOLS = {"gamma": "γ", "mu": "μ", "delta_variance": "Δ variance"}
 _LISTED = 200
-
-
-def count(number: int, noun: str) -> str:
-    """As in "1 image" and "1,200 images"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def number(value: float | None, spec: str = ".2f") -> str:
@@ -27,12 +23,6 @@ def interval(estimate: Estimate | None, spec: str = "z.2f") -> str:
         return number(estimate and estimate.mean, spec)
     mean, low, high = (number(value, spec) for value in estimate)
     return f"{mean} ({low} to {high})"
-
-
-def listing(words: Sequence[str], most: int = 8) -> str:
-    """As in "a, b and c"."""
-    words = [*words[: most - 1], f"{len(words) - most + 1} more"] if len(words) > most else words
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def cluster_key(names: Iterable[str]) -> str:

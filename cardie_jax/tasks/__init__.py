@@ -1,1 +1,1 @@
-"""The commands: each module holds a typed config and wires the layers below it."""
+"""The commands, one in each file: a typed config and its Python function."""

@@ -7,23 +7,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from cardie_jax.analysis.router import Router
-from cardie_jax.analysis.sweep import ROUTER, Cell, Sweep
-from cardie_jax.data.paths import as_path
-from cardie_jax.data.source import path_field
-from cardie_jax.data.tables import read_table
-from cardie_jax.data.writing import write_table
+from cardie_jax.enhancing.router import Router
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.tables import read_table
+from cardie_jax.files.writing import write_table
+from cardie_jax.harness.presets import configure
+from cardie_jax.harness.settings import items, path_field
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.report.adverse import adverse_page
 from cardie_jax.report.page import write_page
-from cardie_jax.tasks.presets import configure
-from cardie_jax.tasks.settings import items
-from cardie_jax.tasks.sweep_settings import SweepSettings
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir, optional_workdir
+from cardie_jax.robustness.results import ROUTER, Cell, Sweep
+from cardie_jax.robustness.settings import SweepSettings
 
 if TYPE_CHECKING:
-    from cardie_jax.tasks.grid import Functions, Grid
+    from cardie_jax.robustness.grid import Functions, Grid
 
 Choice: TypeAlias = str | Iterable[str] | Mapping[str, Callable | None] | None
 """Names, or functions by name. In a mapping, None stands for the built-in of that name."""
@@ -73,13 +72,13 @@ class AdverseConfig(Task, SweepSettings):
         router = Router.load(as_path(self.router)) if self.router else None
         others = [_read_results(folder) for folder in items(self.compare)]
 
-        from cardie_jax.data.labelled import open_labelled
-        from cardie_jax.tasks import grid as grids
-        from cardie_jax.tasks import sweeping, treatments
-        from cardie_jax.tasks.sweep_examples import examples
+        from cardie_jax.data.labelled_sets import open_labelled
+        from cardie_jax.report.adverse_pictures import examples
+        from cardie_jax.robustness import sweeping, treatments
+        from cardie_jax.robustness.grid import build_grid
 
         images = open_labelled(self)
-        grid = grids.build_grid(self, images, own)
+        grid = build_grid(self, images, own)
         if router:
             grid.enhancers[ROUTER] = treatments.routed(router)
         sweep, skipped = sweeping.run_sweep(grid, images, self, workdir)

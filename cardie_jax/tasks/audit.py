@@ -7,32 +7,29 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from cardie_jax.analysis.measurements import Measurements
-from cardie_jax.analysis.profile import Profile, ProfileSettings
-from cardie_jax.analysis.relevance import Grouping, assess_relevance
-from cardie_jax.analysis.result import AuditResult
-from cardie_jax.data.descriptor_tables import read_fits
-from cardie_jax.data.groupings import read_groupings, split_spec
-from cardie_jax.data.hosts import continue_on_lead
-from cardie_jax.data.paths import as_path
-from cardie_jax.data.source import PairSettings, Source, path_field
-from cardie_jax.data.tables import read_table
-from cardie_jax.data.writing import write_json, write_table
+from cardie_jax.auditing.groupings import read_fits, read_groupings, split_spec
+from cardie_jax.auditing.measurements import Measurements
+from cardie_jax.auditing.profile import Profile, ProfileSettings
+from cardie_jax.auditing.relevance import Grouping, assess_relevance
+from cardie_jax.auditing.result import AuditResult
+from cardie_jax.auditing.semantics import PLACES
+from cardie_jax.auditing.shards import Samples
+from cardie_jax.auditing.stages import add_groupings, audit_images, audit_table, places_groupings
+from cardie_jax.data.source import PairSettings, Source
 from cardie_jax.errors import require
-from cardie_jax.imaging.batch_measures import FIT_SIDE
+from cardie_jax.files.hosts import continue_on_lead
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.tables import read_table
+from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.presets import configure
+from cardie_jax.harness.settings import items, path_field
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.imaging.measures.batches import FIT_SIDE
 from cardie_jax.imaging.sampling import GRID
 from cardie_jax.report.audit import audit_page
 from cardie_jax.report.page import write_page
-from cardie_jax.report.wording import count
-from cardie_jax.tasks.audit_groupings import add_groupings, places_groupings
-from cardie_jax.tasks.audit_images import audit_images
-from cardie_jax.tasks.audit_table import audit_table
-from cardie_jax.tasks.labelling import Samples
-from cardie_jax.tasks.presets import configure
-from cardie_jax.tasks.semantics import PLACES
-from cardie_jax.tasks.settings import items
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir, optional_workdir
+from cardie_jax.wording import count
 
 
 @dataclasses.dataclass(kw_only=True)

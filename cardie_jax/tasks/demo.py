@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import UInt8
 
-from cardie_jax.data.reading import read_image
-from cardie_jax.data.writing import write_image
 from cardie_jax.errors import require
+from cardie_jax.files.encoding import write_image
+from cardie_jax.files.reading import read_image
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.tasks.audit import AuditConfig, write_audit
-from cardie_jax.tasks.workdir import Workdir
 
 _PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 # How often each light occurs, and its gain on red, green and blue.

@@ -6,18 +6,10 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from cardie_jax.analysis.profile import Profile, ProfileSettings
-from cardie_jax.analysis.router import Router
-from cardie_jax.data.listing import split_suffix
-from cardie_jax.data.paths import as_path
-from cardie_jax.data.source import ReadSettings, Source, path_field
-from cardie_jax.data.writing import writable_name, write_image, write_table
-from cardie_jax.errors import UserError
-from cardie_jax.imaging.conditions import CONDITIONS, condition
-from cardie_jax.imaging.enhancers import ENHANCERS
-from cardie_jax.report.wording import count, listing, skipped_findings
-from cardie_jax.tasks.labelling import Samples, label_source
-from cardie_jax.tasks.operators import (
+from cardie_jax.auditing.profile import Profile, ProfileSettings
+from cardie_jax.auditing.shards import Samples, label_source
+from cardie_jax.data.source import ReadSettings, Source
+from cardie_jax.enhancing.operators import (
     POINTWISE,
     Operator,
     from_function,
@@ -26,8 +18,19 @@ from cardie_jax.tasks.operators import (
     noise_operator,
     router_operator,
 )
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
+from cardie_jax.enhancing.router import Router
+from cardie_jax.errors import UserError
+from cardie_jax.files.encoding import writable_name, write_image
+from cardie_jax.files.listing import split_suffix
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.writing import write_table
+from cardie_jax.harness.settings import path_field
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir
+from cardie_jax.imaging.operators.conditions import CONDITIONS, condition
+from cardie_jax.imaging.operators.enhancers import ENHANCERS
+from cardie_jax.report.wording import skipped_findings
+from cardie_jax.wording import count, listing
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from cardie_jax.analysis.profile import Profile, ProfileSettings
 from cardie_jax.analysis.scores import score_clusters
-from cardie_jax.data.listing import RUN_RECORD, list_images, split_suffix
+from cardie_jax.auditing.profile import Profile, ProfileSettings
+from cardie_jax.auditing.scan import Sample
+from cardie_jax.auditing.shards import label_source
 from cardie_jax.data.pairing import pair_names
-from cardie_jax.data.parallel import refuse_skipped
-from cardie_jax.data.paths import as_path
-from cardie_jax.data.reading import read_pair
-from cardie_jax.data.samples import Sample
-from cardie_jax.data.source import PairSettings, Source, path_field
-from cardie_jax.data.writing import write_json, write_table
+from cardie_jax.data.source import PairSettings, Source, read_pair
 from cardie_jax.errors import require
-from cardie_jax.imaging.metrics import score_any_size
+from cardie_jax.files.listing import RUN_RECORD, list_images, split_suffix
+from cardie_jax.files.parallel import refuse_skipped
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.settings import path_field
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir
+from cardie_jax.imaging.measures.metrics import score_any_size
 from cardie_jax.report.page import write_page
 from cardie_jax.report.scores import scores_page
-from cardie_jax.tasks.labelling import label_source
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
 
 
 @dataclasses.dataclass(kw_only=True)

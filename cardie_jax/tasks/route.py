@@ -3,18 +3,18 @@
 import dataclasses
 import math
 
-from cardie_jax.analysis.routing import learn_routing
-from cardie_jax.analysis.sweep import NONE, ORIGINAL
-from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require
+from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.settings import items
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import write_page
 from cardie_jax.report.routing import routing_page
-from cardie_jax.report.wording import count
+from cardie_jax.robustness.results import NONE, ORIGINAL
+from cardie_jax.robustness.router_fitting import learn_routing
+from cardie_jax.robustness.settings import SweepSettings
 from cardie_jax.tasks.adverse import AdverseResult
-from cardie_jax.tasks.settings import items
-from cardie_jax.tasks.sweep_settings import SweepSettings
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
+from cardie_jax.wording import count
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -44,9 +44,9 @@ class RouteConfig(Task, SweepSettings):
     def run(self, workdir: Workdir) -> list[str]:
         self._check()
 
-        from cardie_jax.data.labelled import open_labelled
-        from cardie_jax.tasks.grid import build_grid
-        from cardie_jax.tasks.sweeping import run_sweep
+        from cardie_jax.data.labelled_sets import open_labelled
+        from cardie_jax.robustness.grid import build_grid
+        from cardie_jax.robustness.sweeping import run_sweep
 
         images, unseen = open_labelled(self), items(self.unseen)
         require(

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from cardie_jax.analysis.comparison import BASELINE, change_table, favoured_arm, run_table
+from cardie_jax.analysis.resampling import Plan
 from cardie_jax.analysis.splits import TEST, VALIDATION
-from cardie_jax.analysis.strategies import Plan
-from cardie_jax.data.hosts import continue_on_lead
-from cardie_jax.data.parallel import progress
-from cardie_jax.data.writing import write_json, write_table
 from cardie_jax.errors import require, require_choice
+from cardie_jax.experiments.comparison import BASELINE, change_table, favoured_arm, run_table
+from cardie_jax.experiments.planning import Split
+from cardie_jax.experiments.settings import RestorerSettings
+from cardie_jax.files.hosts import continue_on_lead
+from cardie_jax.files.parallel import progress
+from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.presets import load_config
+from cardie_jax.harness.settings import items
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import Gallery, write_page
 from cardie_jax.report.study import study_page
 from cardie_jax.report.training_pictures import comparison, examples
-from cardie_jax.tasks.planning import Split
-from cardie_jax.tasks.presets import load_config
-from cardie_jax.tasks.restoring import RestorerSettings
-from cardie_jax.tasks.settings import items
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
 
 if TYPE_CHECKING:
-    from cardie_jax.tasks.trainer import Trainer
+    from cardie_jax.experiments.trainer import Trainer
 
 _EXTENDS = {"affects_results": False}
 """A finished study can be given more arms or seeds, and keeps the runs that it has."""
@@ -79,7 +79,7 @@ class StudyConfig(Task, RestorerSettings):
         settings = self._as_in_paper() if self.protocol == "paper" else self
         settings.check(items(self.arms))
 
-        from cardie_jax.tasks.trainer import Trainer
+        from cardie_jax.experiments.trainer import Trainer
 
         trainer = Trainer(settings)
         runs = settings.plan_runs(trainer)

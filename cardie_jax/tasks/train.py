@@ -3,14 +3,14 @@
 import dataclasses
 
 from cardie_jax.analysis.scores import score_clusters
-from cardie_jax.data.hosts import continue_on_lead
-from cardie_jax.data.writing import write_json, write_table
+from cardie_jax.experiments.settings import RestorerSettings
+from cardie_jax.files.hosts import continue_on_lead
+from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import write_page
 from cardie_jax.report.training import training_page
 from cardie_jax.report.training_pictures import comparison, examples
-from cardie_jax.tasks.restoring import RestorerSettings
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -39,7 +39,7 @@ class TrainConfig(Task, RestorerSettings):
     def run(self, workdir: Workdir) -> list[str]:
         self.check([self.resample], self.fold)
 
-        from cardie_jax.tasks.trainer import Trainer
+        from cardie_jax.experiments.trainer import Trainer
 
         trainer = Trainer(self)
         split = trainer.planner.split(self.fold)

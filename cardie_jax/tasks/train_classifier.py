@@ -3,13 +3,13 @@
 import dataclasses
 
 from cardie_jax.analysis.splits import TEST
-from cardie_jax.data.hosts import continue_on_lead
-from cardie_jax.data.writing import write_json, write_table
-from cardie_jax.report.classifier import classifier_page
+from cardie_jax.experiments.settings import ClassifierSettings
+from cardie_jax.files.hosts import continue_on_lead
+from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.task import Task
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import write_page
-from cardie_jax.tasks.classifying import ClassifierSettings
-from cardie_jax.tasks.task import Task
-from cardie_jax.tasks.workdir import Workdir
+from cardie_jax.report.training import classifier_page
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -31,7 +31,7 @@ class ClassifierConfig(Task, ClassifierSettings):
     def run(self, workdir: Workdir) -> list[str]:
         self.check()
 
-        from cardie_jax.tasks.classifier_trainer import ClassifierTrainer
+        from cardie_jax.experiments.trainer import ClassifierTrainer
 
         trainer = ClassifierTrainer(self)
         split = trainer.planner.split(self.fold)

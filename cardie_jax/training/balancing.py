@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from cardie_jax.analysis.strategies import Plan
+from cardie_jax.analysis.resampling import Plan
 from cardie_jax.imaging.sampling import bucket
 from cardie_jax.training.loop import Problem
 from cardie_jax.training.step import Batch, WeightedMean

@@ -15,9 +15,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import nnx
 
-from cardie_jax.data.mirror import local_folder
 from cardie_jax.errors import UserError, require
-from cardie_jax.models.restorers import build_restorer
+from cardie_jax.files.mirror import local_folder
+from cardie_jax.models.restoration.restorers import build_restorer
 from cardie_jax.training.step import State
 
 FORMAT = 1
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclasses.dataclass
-class Record:
+class RunRecord:
     """What a run is, and how it has gone so far."""
 
     identity: dict[str, Any]
@@ -69,7 +69,7 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self._manager.close()
 
-    def save(self, state: State, best: nnx.Module, record: Record) -> None:
+    def save(self, state: State, best: nnx.Module, record: RunRecord) -> None:
         """Replaces the previous checkpoint, once this one is whole."""
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(jax.device_get(_by_name(state))),
@@ -78,7 +78,7 @@ class Checkpoints:
         )
         self._manager.save(int(state.step), args=items)
 
-    def record(self) -> Record | None:
+    def record(self) -> RunRecord | None:
         """The saved record, or None before the first save."""
         if self._manager.latest_step() is None:
             return None
@@ -88,7 +88,7 @@ class Checkpoints:
             f"The checkpoint in {self.workdir} has format {found}, and this version reads "
             f"{FORMAT}: use the version of cardie_jax that wrote it, or train again.",
         )
-        return Record(**saved)
+        return RunRecord(**saved)
 
     def restore(self, item: str, like: T) -> T:
         """The saved `state` or `best`, on the host. `like` gives its structure and shapes."""

@@ -15,14 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Shaped, UInt32
 
-from cardie_jax.data.hosts import from_lead
-from cardie_jax.data.parallel import batched, thread_map, usual_threads
-from cardie_jax.data.pipeline import Cropper, Draws, Examples, Stream, extras
+from cardie_jax.data.crops import Cropper, Draws, Examples, Stream, extras
 from cardie_jax.errors import require
+from cardie_jax.files.hosts import from_lead
+from cardie_jax.files.parallel import batched, thread_map, usual_threads
 from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.sampling import pad_to
-from cardie_jax.training.sharding import replicate, scatter
-from cardie_jax.training.step import Batch
+from cardie_jax.training.step import Batch, replicate, scatter
 
 _CUT_TOGETHER = 8
 """Batches that share the cost of one call to the device."""

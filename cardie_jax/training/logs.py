@@ -9,8 +9,8 @@ import pandas as pd
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
-from cardie_jax.data.hosts import is_lead
-from cardie_jax.data.writing import write_table
+from cardie_jax.files.hosts import is_lead
+from cardie_jax.files.writing import write_table
 
 
 class Log:

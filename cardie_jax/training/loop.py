@@ -14,14 +14,13 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
-from cardie_jax.data.hosts import from_lead, is_lead
-from cardie_jax.data.pipeline import Stream
+from cardie_jax.data.crops import Stream
 from cardie_jax.errors import require
-from cardie_jax.training.checkpoints import Checkpoints, Record
+from cardie_jax.files.hosts import from_lead, is_lead
+from cardie_jax.training.checkpoints import Checkpoints, RunRecord
 from cardie_jax.training.feeding import batches
 from cardie_jax.training.logs import Log
 from cardie_jax.training.settings import TrainSettings
-from cardie_jax.training.sharding import local, replicate
 from cardie_jax.training.step import (
     Batch,
     Loss,
@@ -30,6 +29,8 @@ from cardie_jax.training.step import (
     Stepper,
     WeightedMean,
     initial_state,
+    local,
+    replicate,
 )
 
 T = TypeVar("T")
@@ -110,11 +111,11 @@ def _identity(problem: Problem, settings: TrainSettings) -> dict[str, Any]:
 
 def _resume(
     checkpoints: Checkpoints, state: State, identity: dict[str, Any]
-) -> tuple[State, nnx.Module, Record]:
+) -> tuple[State, nnx.Module, RunRecord]:
     """The last state, the best model and the record: as saved, or else those of a new run."""
     record = from_lead(checkpoints.record)
     if record is None:
-        return state, _copy(state.model), Record(identity)
+        return state, _copy(state.model), RunRecord(identity)
     changes = [
         f"{name} was {record.identity.get(name)} and is now {identity.get(name)}"
         for name in record.identity | identity

@@ -8,15 +8,15 @@ import pandas as pd
 from jaxtyping import Array, Float, UInt16
 from numpy.typing import ArrayLike
 
-from cardie_jax.data.datasets import ImageSet
-from cardie_jax.data.pipeline import CropSettings, Stream
+from cardie_jax.data.crops import CropSettings, Stream
+from cardie_jax.data.prepared import ImageSet
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import to_float
-from cardie_jax.imaging.metrics import score_any_size
-from cardie_jax.imaging.noise import add_noise, noise_key
+from cardie_jax.imaging.measures.metrics import score_any_size
+from cardie_jax.imaging.operators.noise import add_noise, noise_key
 from cardie_jax.imaging.sampling import bucket, pad_to
-from cardie_jax.models.photos import restore
-from cardie_jax.models.restorers import Restorer
+from cardie_jax.models.restoration.restorers import Restorer
+from cardie_jax.models.restoration.tiling import restore
 from cardie_jax.training.loop import Problem
 from cardie_jax.training.step import Batch
 

@@ -1,15 +1,16 @@
-"""One optimisation step, for any model and loss."""
+"""One optimisation step for any model and loss, with each batch divided among the devices."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 Batch: TypeAlias = dict[str, Array]
@@ -126,3 +127,26 @@ def _step(
     nnx.update(model, optax.apply_updates(weights, updates))
     measured = jnp.stack([value, optax.tree.norm(gradients)])
     return State(model, reduction, moments, state.step + 1), measured
+
+
+T = TypeVar("T")
+
+
+def replicate(tree: T) -> T:
+    """Puts a copy on every device. All processes must pass the same values."""
+    return jax.make_array_from_process_local_data(_sharding(), jax.device_get(tree))
+
+
+def local(tree: T) -> T:
+    """A replicated tree as this process's first device holds it."""
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+
+
+def scatter(tree: T) -> T:
+    """Deals this process's part of a batch to its devices."""
+    return jax.make_array_from_process_local_data(_sharding("batch"), tree)
+
+
+@functools.cache
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), "batch"), PartitionSpec(*axes))

@@ -11,10 +11,9 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 from cardie_jax import Search, UserError, cluster
 from cardie_jax.analysis import clustering
 from cardie_jax.analysis.clustering import distinct_rows
-from cardie_jax.analysis.density import hdbscan_counts, jaccard_distances
-from cardie_jax.analysis.naming import name_clusters
-from cardie_jax.analysis.search import GridPoint, Quality, choose
-from cardie_jax.analysis.silhouette import silhouette
+from cardie_jax.analysis.hdbscan import hdbscan_counts, jaccard_distances
+from cardie_jax.analysis.search import GridPoint, Quality, choose, silhouette
+from cardie_jax.auditing.naming import name_clusters
 
 seeds = st.integers(0, 2**31)
 

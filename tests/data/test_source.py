@@ -3,10 +3,10 @@ import unicodedata
 import pytest
 
 from cardie_jax import UserError
-from cardie_jax.data.listing import RUN_RECORD, list_images
 from cardie_jax.data.pairing import pair_names
-from cardie_jax.data.parallel import thread_map
 from cardie_jax.data.source import PairSettings, Source
+from cardie_jax.files.listing import RUN_RECORD, list_images
+from cardie_jax.files.parallel import thread_map
 
 
 def touch(root, *names):

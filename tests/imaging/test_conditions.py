@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from cardie_jax.errors import UserError
-from cardie_jax.imaging.conditions import CONDITIONS, dark, fog, truncate
+from cardie_jax.imaging.operators.conditions import CONDITIONS, dark, fog, truncate
 
 
 def printed_rain(x):

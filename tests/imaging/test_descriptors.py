@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cardie_jax import COLORS, FEATURES, UserError, describe, features
-from cardie_jax.imaging.descriptors import order_statistics
+from cardie_jax.harness.presets import load_config
+from cardie_jax.imaging.measures.descriptors import order_statistics
 from cardie_jax.imaging.sampling import pick_grid
-from cardie_jax.tasks.presets import load_config
-from tests.files import flat
+from tests.support import flat
 
 PRESETS = ("audit", "audit_paper", "audit_released")
 

@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage import exposure
 
 from cardie_jax.errors import UserError
-from cardie_jax.imaging.enhancers import auto_gamma, auto_levels, clahe, equalize, retinex
+from cardie_jax.imaging.operators.enhancers import auto_gamma, auto_levels, clahe, equalize, retinex
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 from cardie_jax import fit_naka_rushton, local_variance, read_image
-from cardie_jax.imaging import variance
+from cardie_jax.imaging.measures import variance
 from cardie_jax.imaging.sampling import pick_grid
 
 LUMA = np.array([0.299, 0.587, 0.114])

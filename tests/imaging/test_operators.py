@@ -5,9 +5,9 @@ import pytest
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from cardie_jax import add_noise, noise_key, psnr, reinhard, reinhard_devlin, ssim
-from cardie_jax.imaging.metrics import score_any_size
-from cardie_jax.imaging.noise import noise_parameters
-from tests.files import flat
+from cardie_jax.imaging.measures.metrics import score_any_size
+from cardie_jax.imaging.operators.noise import noise_parameters
+from tests.support import flat
 
 
 @pytest.mark.parametrize("settings", [(1.0, 0.0, 1.0, 0.0), (2.2, 1.0, 0.6, 0.3)])

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from cardie_jax.errors import UserError
-from cardie_jax.imaging.conditions import CONDITIONS
-from cardie_jax.imaging.enhancers import ENHANCERS
+from cardie_jax.imaging.operators.conditions import CONDITIONS
+from cardie_jax.imaging.operators.enhancers import ENHANCERS
 
 OPERATORS = CONDITIONS | ENHANCERS
 every_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)

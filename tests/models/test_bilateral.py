@@ -4,7 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from cardie_jax.models.bilateral import cut_axis, from_blocks, slice_and_apply, to_blocks
+from cardie_jax.models.restoration.bilateral import (
+    cut_axis,
+    from_blocks,
+    slice_and_apply,
+    to_blocks,
+)
 
 
 def transform(grid, guide, images, length=4):

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import scipy.ndimage
 
-from cardie_jax.models import depthwise
+from cardie_jax.models.restoration import depthwise
 
 
 def test_both_forms_match_scipy_and_each_others_gradients(rng):

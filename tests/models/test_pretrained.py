@@ -15,11 +15,11 @@ from PIL import Image, ImageOps
 
 from cardie_jax.data.classes import COCO_CLASSES
 from cardie_jax.errors import UserError
-from cardie_jax.models import googlenet, resnet, vit
 from cardie_jax.models.inference import normalize, predictor
 from cardie_jax.models.nms import non_max_suppression
-from cardie_jax.models.porting import load_tensors, tensor_name
 from cardie_jax.models.pretrained import load_model, replace_head
+from cardie_jax.models.recognition import googlenet, resnet, vit
+from cardie_jax.models.weights.porting import load_tensors, tensor_name
 from cardie_jax.models.zoo import IMAGENET, LETTERBOX_GREY, ZOO
 from tests.models.weights import abstract, torch_tensors
 

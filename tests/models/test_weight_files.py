@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 from cardie_jax.errors import UserError
-from cardie_jax.models.weight_files import fetch, read_weights
+from cardie_jax.models.weights.weight_files import fetch, read_weights
 from tests.models.checkpoints import (
     NETWORK,
     STORAGE,

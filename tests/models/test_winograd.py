@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from cardie_jax.models.layers import conv
-from cardie_jax.models.winograd import WinogradConv, use_winograd
+from cardie_jax.models.recognition.layers import conv
+from cardie_jax.models.recognition.winograd import WinogradConv, use_winograd
 
 
 @pytest.mark.parametrize("size", [(1, 1), (7, 7), (13, 22), (4, 50), (45, 3), (1, 43)])

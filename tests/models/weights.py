@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from flax import nnx
 
-from cardie_jax.models.porting import tensor_name
 from cardie_jax.models.pretrained import build_model
-from cardie_jax.models.restorers import build_restorer
+from cardie_jax.models.restoration.restorers import build_restorer
+from cardie_jax.models.weights.porting import tensor_name
 
 
 def perturbed(name, precision="float32"):

@@ -6,7 +6,7 @@ import skimage.transform
 import torch
 
 from cardie_jax.errors import UserError
-from cardie_jax.models.weight_files import fetch
+from cardie_jax.models.weights.weight_files import fetch
 from cardie_jax.models.zoo import ZOO
 
 

@@ -9,7 +9,7 @@ import transformers
 
 from cardie_jax.models.inference import predictor
 from cardie_jax.models.pretrained import load_model
-from cardie_jax.models.weight_files import read_weights
+from cardie_jax.models.weights.weight_files import read_weights
 from cardie_jax.models.zoo import ZOO
 from tests.parity.makers import assert_close, photos, published, randomize, to_torch
 

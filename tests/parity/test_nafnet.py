@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage.metrics import peak_signal_noise_ratio
 
-from cardie_jax.models.photos import restore
+from cardie_jax.models.restoration.tiling import restore
 from tests.models.weights import perturbed
 from tests.parity import torch_networks
 from tests.parity.torch_networks import assert_same_outputs_and_gradients

@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 
-from cardie_jax.analysis.sweep import Cell, Sweep
 from cardie_jax.report.adverse import adverse_page
+from cardie_jax.robustness.results import Cell, Sweep
 
 
 def test_a_clear_gain_is_named_although_a_larger_one_is_within_noise():

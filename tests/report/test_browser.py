@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from cardie_jax import audit
-from tests.files import cardie
+from tests.support import cardie
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 

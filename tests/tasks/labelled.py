@@ -9,8 +9,8 @@ import safetensors.numpy
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from tests.files import save, scene
 from tests.models.weights import abstract, torch_tensors
+from tests.support import save, scene
 
 COLORS = {"blue": (0.3, 0.3, 1), "green": (0.3, 1, 0.3), "red": (1, 0.3, 0.3)}
 

@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cardie_jax.data.writing import write_bytes
 from cardie_jax.errors import UserError
-from cardie_jax.models import resnet
+from cardie_jax.files.writing import write_bytes
+from cardie_jax.models.recognition import resnet
+from cardie_jax.robustness.grid import Grid
 from cardie_jax.tasks.adverse import adverse
-from cardie_jax.tasks.grid import Grid
-from tests.files import ROUTER_V1, cardie, flat, save
+from tests.support import ROUTER_V1, cardie, flat, save
 from tests.tasks.labelled import (
     box_model,
     class_folders,

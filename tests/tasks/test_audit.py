@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from cardie_jax import HueRule, Profile, UserError, audit, read_image
-from cardie_jax.data import scan
-from cardie_jax.data.samples import sample_of
-from tests.files import cardie, flat, save
+from cardie_jax.auditing import scan
+from cardie_jax.auditing.scan import sample_of
+from tests.support import cardie, flat, save
 
 
 def strict_json(path):

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from cardie_jax import add_noise, noise_key, psnr, read_image, reinhard, reinhard_devlin
-from cardie_jax.imaging.conditions import fog
-from cardie_jax.imaging.enhancers import clahe, equalize, retinex
-from cardie_jax.tasks.operators import from_function
-from tests.files import ROUTER_V1, cardie, flat, save
+from cardie_jax.enhancing.operators import from_function
+from cardie_jax.imaging.operators.conditions import fog
+from cardie_jax.imaging.operators.enhancers import clahe, equalize, retinex
+from tests.support import ROUTER_V1, cardie, flat, save
 
 
 @pytest.mark.parametrize("operator", [reinhard, reinhard_devlin])

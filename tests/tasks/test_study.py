@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.planted import plant
 from cardie_jax.training.step import _flat_step
-from tests.files import cardie, scene
+from tests.support import cardie, scene
 
 
 @pytest.fixture(scope="module")

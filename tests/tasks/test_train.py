@@ -7,9 +7,9 @@ import pytest
 from skimage.metrics import peak_signal_noise_ratio
 
 from cardie_jax import Profile, read_image
-from cardie_jax.models.photos import restore
+from cardie_jax.models.restoration.tiling import restore
 from cardie_jax.training.checkpoints import load_model
-from tests.files import cardie, save
+from tests.support import cardie, save
 
 QUICK = {
     "network": "hdrnet_tiny",

@@ -8,16 +8,15 @@ import tensorflow_datasets as tfds
 from flax import nnx
 
 from cardie_jax.errors import UserError
-from cardie_jax.imaging.conditions import dark, fog
-from cardie_jax.models import resnet
+from cardie_jax.experiments.trainer import ClassifierTrainer
+from cardie_jax.harness.presets import load_config
+from cardie_jax.harness.settings import override
+from cardie_jax.imaging.operators.conditions import dark, fog
+from cardie_jax.models.recognition import resnet
 from cardie_jax.models.zoo import IMAGENET
 from cardie_jax.tasks.adverse import adverse
-from cardie_jax.tasks.classifier_trainer import ClassifierTrainer
-from cardie_jax.tasks.presets import load_config
-from cardie_jax.tasks.settings import override
-from cardie_jax.training.classification import load_classifier
-from cardie_jax.training.cross_entropy import CrossEntropy, check_layers
-from tests.files import cardie, scene
+from cardie_jax.training.classification import CrossEntropy, check_layers, load_classifier
+from tests.support import cardie, scene
 from tests.tasks.labelled import class_folders, prepare_tfds, random_weights
 
 

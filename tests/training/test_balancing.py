@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from cardie_jax.analysis.resampling import Oversampling
-from cardie_jax.analysis.strategies import Strategy
+from cardie_jax.analysis.resampling import Oversampling, Strategy
 from cardie_jax.training.balancing import GroupDRO
 
 GROUPS = np.array([0] * 9 + [1])

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from cardie_jax.data.pipeline import CropSettings, Stream
+from cardie_jax.data.crops import CropSettings, Stream
 from cardie_jax.training import feeding
 
 

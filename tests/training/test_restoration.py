@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from skimage.metrics import peak_signal_noise_ratio
 
-from cardie_jax.data.datasets import open_dataset
+from cardie_jax.data.crops import CropSettings
 from cardie_jax.data.layouts import DatasetSettings
-from cardie_jax.data.pipeline import CropSettings
-from cardie_jax.data.writing import write_image
+from cardie_jax.data.prepared import open_dataset
 from cardie_jax.errors import UserError
-from cardie_jax.models.photos import restore
-from cardie_jax.models.restorers import build_restorer
+from cardie_jax.files.encoding import write_image
+from cardie_jax.models.restoration.restorers import build_restorer
+from cardie_jax.models.restoration.tiling import restore
 from cardie_jax.training.checkpoints import load_model
 from cardie_jax.training.loop import train
 from cardie_jax.training.restoration import Restoration, psnr_loss

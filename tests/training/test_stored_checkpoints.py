@@ -14,17 +14,16 @@ import orbax.checkpoint as ocp
 import pytest
 from flax import nnx
 
+from cardie_jax.experiments.trainer import ClassifierTrainer, Trainer
+from cardie_jax.harness.presets import load_config
+from cardie_jax.harness.settings import override
 from cardie_jax.models.pretrained import build_model
-from cardie_jax.models.restorers import build_restorer
+from cardie_jax.models.restoration.restorers import build_restorer
 from cardie_jax.models.zoo import ZOO
-from cardie_jax.tasks.classifier_trainer import ClassifierTrainer
-from cardie_jax.tasks.presets import load_config
-from cardie_jax.tasks.settings import override
-from cardie_jax.tasks.trainer import Trainer
 from cardie_jax.training import loop
 from cardie_jax.training.checkpoints import Checkpoints, _by_name, load_model
 from cardie_jax.training.classification import load_classifier
-from tests.files import ramp, save
+from tests.support import ramp, save
 
 FIXTURES = Path(__file__).with_name("checkpoints_v1")
 

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from cardie_jax.data.pipeline import CropSettings, Stream
+from cardie_jax.data.crops import CropSettings, Stream
 from cardie_jax.training import feeding
 from cardie_jax.training.loop import Problem, train
 from cardie_jax.training.settings import TrainSettings

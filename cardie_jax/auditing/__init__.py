@@ -1,0 +1,1 @@
+"""From photos to clusters, relevance and health."""

@@ -1,0 +1,167 @@
+"""Scans a source in shards, which processes share and which a later run need not read again."""
+
+import dataclasses
+import hashlib
+import itertools
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cardie_jax.auditing.measurements import Measurements
+from cardie_jax.auditing.profile import Profile, ProfileSettings, fit_profile
+from cardie_jax.auditing.scan import (
+    BATCH,
+    Sample,
+    Shard,
+    merge_shards,
+    read_sample,
+    scan,
+    scan_shard,
+)
+from cardie_jax.data.source import Source
+from cardie_jax.files.hosts import from_lead, is_lead, map_shards
+from cardie_jax.files.listing import Skipped
+from cardie_jax.files.parallel import (
+    attempts,
+    batched,
+    progress,
+    require_some,
+    thread_map,
+    ticking,
+    usable,
+)
+from cardie_jax.files.writing import atomic
+from cardie_jax.imaging.hue import HueRule
+
+SHARD = 256
+_VERSION = 1
+"""Goes up whenever a measure changes, so that the images of older shards are read again."""
+
+
+def scan_source(
+    source: Source,
+    read: Callable[[str], Sample],
+    hue: HueRule,
+    *,
+    mean_of: int,
+    fit_side: int,
+    store: Path | None = None,
+) -> Measurements | None:
+    """Like `scan`, sorted by name, and the same with any processes or saved shards.
+
+    A shard in `store` is used if none of its files has changed or gone. Otherwise all of it is
+    read again, because only its sum is known of the mean image. Only the lead gets the result.
+    """
+    settings = source.settings
+    key = repr(
+        (_VERSION, dataclasses.astuple(hue), mean_of, fit_side, settings.linear, settings.register)
+    )
+    shards: list[Shard] = []
+
+    def plan() -> list[list[str]]:
+        shards.extend(_load(store, key, source) if store else [])
+        done = {name for shard in shards for name in shard["image"].tolist()}
+        return list(batched((name for name in source.names if name not in done), SHARD))
+
+    def work(mine: Sequence[list[str]]) -> Iterator[tuple[Shard, list[Skipped]]]:
+        stamps: dict[str, bytes] = {}
+
+        def stamp_and_read(name: str) -> Sample:
+            stamps[name] = source.stamp(name)  # First, so that no edit is missed.
+            return read(name)
+
+        results = attempts(
+            stamp_and_read,
+            itertools.chain(*mine),
+            strict=settings.strict,
+            threads=settings.threads,
+            ahead=BATCH,
+        )
+        for names in mine:
+            skipped: list[Skipped] = []
+            samples = usable(zip(names, ticking(results, bar), strict=False), skipped)
+            if shard := scan_shard(samples, hue, mean_of, fit_side):
+                shard["key"] = np.array(key)
+                shard["stamps"] = np.array([stamps.pop(name) for name in shard["image"]])
+            yield shard, skipped
+
+    waiting, failures = from_lead(plan), []
+    with progress(None, "Reading", sum(map(len, waiting))) as bar:
+        for number, (shard, skipped) in enumerate(map_shards(work, waiting), 1):
+            bar.update(max(min(number * SHARD, bar.total) - bar.n, 0))
+            failures += skipped
+            if shard and is_lead():
+                shards.append(_save(store, shard) if store else shard)
+    require_some(failures, len(source.names))
+    source.skipped += failures
+    return merge_shards(shards, mean_of) if is_lead() else None
+
+
+def _save(store: Path, shard: Shard) -> Shard:
+    name = hashlib.sha256(shard["image"].tobytes()).hexdigest()[:16]
+    with atomic(store / f"{name}.npz") as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **shard)
+    return shard
+
+
+def _load(store: Path, key: str, source: Source) -> Iterator[Shard]:
+    """The shards that still hold, each image in one at most; deletes the others."""
+    unclaimed = set(source.names)
+    for path in sorted(store.glob("*.npz")):
+        try:
+            with np.load(path) as file:
+                shard = dict(file)
+            names = shard["image"].tolist()
+            holds = shard["key"] == key and unclaimed.issuperset(names)
+        except (zipfile.BadZipFile, EOFError, ValueError, KeyError):
+            holds = False
+        if holds and shard["stamps"].tolist() == [source.stamp(name) for name in names]:
+            unclaimed.difference_update(names)
+            yield shard
+        else:
+            path.unlink()
+
+
+_REMEMBERED = 512
+
+
+class Samples:
+    """A source's samples. The first few are remembered, so a small set is decoded only once."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._remembered: dict[str, Sample] = {}
+
+    def __iter__(self) -> Iterator[tuple[str, Sample]]:
+        return self.source.map(self._read, "Reading", ahead=BATCH)
+
+    def scan(
+        self, hue: HueRule, mean_of: int, fit_side: int, store: Path | None
+    ) -> Measurements | None:
+        """Measures the source on all processes, and keeps the finished shards in `store`."""
+        return scan_source(
+            self.source, self._read, hue, mean_of=mean_of, fit_side=fit_side, store=store
+        )
+
+    def fetch(self, names: Iterable[str]) -> list[Sample]:
+        """The samples of images that were read before."""
+        return list(thread_map(self._read, names, threads=self.source.settings.threads))
+
+    def _read(self, name: str) -> Sample:
+        sample = self._remembered.get(name) or read_sample(self.source, name)
+        if len(self._remembered) < _REMEMBERED:
+            self._remembered[name] = sample
+        return sample
+
+
+def label_source(
+    samples: Iterable[tuple[str, Sample]],
+    settings: ProfileSettings,
+    saved: Profile | None = None,
+) -> tuple[Measurements, Profile]:
+    """Scans the samples, and fits a profile to them unless one is `saved`."""
+    hue = (saved.settings if saved else settings).hue
+    measured = scan(samples, hue, mean_of=settings.mean_of)
+    return measured, saved or fit_profile(measured, settings)[0]

@@ -1,0 +1,1 @@
+"""From a set of images to trained and compared models."""

@@ -1,0 +1,190 @@
+"""From a set of images to its parts, clusters and resampling: how every training run starts."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Shaped
+
+from cardie_jax.analysis.resampling import Plan, Strategy
+from cardie_jax.analysis.scenes import find_scenes
+from cardie_jax.analysis.splits import (
+    TEST,
+    TRAIN,
+    UNUSED,
+    VALIDATION,
+    Parts,
+    hold_out_fold,
+    with_validation,
+)
+from cardie_jax.auditing.groupings import read_groupings, split_spec
+from cardie_jax.auditing.measurements import Measurements
+from cardie_jax.auditing.profile import Profile, ProfileSettings, fit_profile
+from cardie_jax.auditing.scan import Sample, scan
+from cardie_jax.auditing.semantics import NETWORKS, describe_content, group_content
+from cardie_jax.errors import UserError, require
+from cardie_jax.files.parallel import progress, thread_map
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.tables import join_rows, read_table
+from cardie_jax.harness.settings import path_field
+from cardie_jax.imaging.sampling import pick_grid, pick_sample
+from cardie_jax.wording import count
+
+Views = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
+"""Gives an image by its index, followed by its target if it has one."""
+
+_SPLITS = "scenes", "random", "dataset"
+_PARTS = {TRAIN: TRAIN, VALIDATION: VALIDATION, TEST: TEST}
+_PARTS |= {"training": TRAIN, "val": VALIDATION, "valid": VALIDATION, "dev": VALIDATION}
+
+
+@dataclasses.dataclass(kw_only=True)
+class PlanSettings(ProfileSettings):
+    """How a set is split, and how its training part is grouped."""
+
+    split: str = dataclasses.field(default="scenes", metadata={"path": True})
+    """scenes, which keeps near-duplicates together; random; dataset, for the set's own splits; or
+    a CSV file with an image and a split (train, validation or test) in each row."""
+    folds: int = 4
+    """The test part is one of this many, unless the split is given."""
+    validation_share: float = 0.1
+    """The share of the training part that is set aside to choose the best checkpoint."""
+    semantic: str = dataclasses.field(default="resnet18", metadata={"path": True})
+    """What makes the semantic groups: places365, a ResNet's name, or a CSV file of labels."""
+    semantic_weights: str = path_field()
+    """That network's weights, as a file or a folder; by default they are downloaded."""
+
+    @property
+    def rotates(self) -> bool:
+        """Whether each fold has another test part."""
+        return self.split in ("scenes", "random")
+
+    def check_plan(self, strategies: Iterable[str], fold: int = 0) -> None:
+        """Refuses values that mean nothing, and `strategies` that cannot be followed."""
+        self.check_profile()
+        require(self.folds >= 2, "folds must be 2 or more.")
+        require(0 <= fold < self.folds, f"fold must be from 0 to {self.folds - 1}.")
+        require(0 < self.validation_share <= 0.5, "validation_share must be above 0, up to 0.5.")
+        _require_name_or_file("split", self.split, _SPLITS)
+        _require_name_or_file("semantic", self.semantic, NETWORKS)
+        for text in strategies:
+            if grouping := Strategy.parse(text).grouping:
+                rules = ("none", "random", "smooth", "dro") if grouping == text else ()
+                names = ("cardie", "operator", "semantic", *rules)
+                _require_name_or_file("The resampling", grouping, names)
+
+
+class Split(NamedTuple):
+    """A set in parts, with the profile of its training part."""
+
+    images: pd.DataFrame
+    """`image`, `scene`, `part`, `cluster` and `minority`, a row for each."""
+    profile: Profile
+    training: Measurements
+
+    def indices(self, part: str) -> list[int]:
+        """The images of a part."""
+        return np.flatnonzero(self.images["part"] == part).tolist()
+
+    @property
+    def trained(self) -> Bool[np.ndarray, " n"]:
+        """Which images are in the training part."""
+        return (self.images["part"] == TRAIN).to_numpy()
+
+    @property
+    def scored(self) -> str:
+        """The part that results are reported on."""
+        return TEST if self.indices(TEST) else VALIDATION
+
+
+class Planner:
+    """Splits and resamples one set, in as many ways as it is asked to.
+
+    Args:
+        table: Each image's name (`image`), and the `split` that the set itself puts it in.
+        views: Reads the images.
+        settings: Checked already.
+    """
+
+    def __init__(self, table: pd.DataFrame, views: Views, settings: PlanSettings) -> None:
+        self._table, self._views, self._settings = table, views, settings
+        self._measured = self._scan(range(len(table)))
+        self._scenes = find_scenes(*self._measured.thumbnails)
+
+    def split(self, fold: int = 0) -> Split:
+        """Holds out a test part, then finds the clusters without it."""
+        parts = self._parts(fold)
+        training = self._scan(np.flatnonzero(parts == TRAIN).tolist())
+        profile, _ = fit_profile(training, self._settings)
+        clusters = profile.label_measured(self._measured)
+        images = self._table[["image"]].assign(scene=self._scenes, part=parts, cluster=clusters)
+        return Split(images.assign(minority=np.isin(clusters, profile.minority)), profile, training)
+
+    def plan(self, split: Split, resample: str, seed: int) -> Plan:
+        """What the strategy called `resample` does with each image."""
+        strategy = Strategy.parse(resample)
+        groups = self._groups(split, strategy.grouping or self._settings.clusters)
+        return strategy.plan(split.trained, groups, self._settings, seed)
+
+    def _scan(self, indices: Sequence[int]) -> Measurements:
+        def sample(index: int) -> tuple[str, Sample]:
+            image, *target = self._views(index)
+            grid = pick_grid(target[0]) if target else None
+            return self._table["image"][index], Sample(pick_sample(image), image.shape[:2], grid)
+
+        samples = progress(thread_map(sample, indices), "Describing", len(indices))
+        return scan(samples, self._settings.hue, mean_of=self._settings.mean_of)
+
+    def _parts(self, fold: int) -> Parts:
+        s = self._settings
+        units = np.arange(len(self._table)) if s.split == "random" else self._scenes
+        parts = hold_out_fold(units, s.folds, fold) if s.rotates else self._given_parts()
+        parts = with_validation(parts, units, s.validation_share)
+        for part in (TRAIN, VALIDATION, TEST)[: 2 + s.rotates]:
+            require(
+                part in parts,
+                f"split={s.split} leaves no {part} image among {count(len(parts), 'image')} of "
+                f"{count(self._scenes.max() + 1, 'distinct scene')}: give more, or another split.",
+            )
+        return parts
+
+    def _given_parts(self) -> Parts:
+        if self._settings.split == "dataset":
+            return self._table["split"].map(_PARTS).fillna(UNUSED).to_numpy(object)
+        table = read_table(self._settings.split)
+        column = table.column("split", "part", "set", "subset")
+        parts = table.keywords(column).map(_PARTS | {UNUSED: UNUSED})
+        table.refuse(column, parts.isna(), "is not train, validation or test")
+        joined = join_rows(self._table["image"], table, parts.to_frame())
+        return joined[column].fillna(UNUSED).to_numpy(object)
+
+    def _groups(self, split: Split, grouping: str) -> Shaped[np.ndarray, " trained"]:
+        s, training = self._settings, split.training
+        if grouping in ("cardie", "operator"):
+            settings = dataclasses.replace(s.own(), clusters=grouping)
+            settings.check_profile(paired=training.tone_sums is not None)
+            return fit_profile(training, settings)[0].label_measured(training)
+        if grouping == "semantic" and s.semantic in NETWORKS:
+            content = self._content[split.trained]
+            return group_content(content, len(split.profile.clusters), s.search)
+        spec, names = s.semantic if grouping == "semantic" else grouping, training.table["image"]
+        labels = read_groupings(spec, names, s.search)[0].labels
+        for name in names[labels.isna()][:1]:
+            raise UserError(f"{spec} has no label for {name}: give every training image one.")
+        return labels.to_numpy(str)
+
+    @cached_property
+    def _content(self) -> np.ndarray:
+        s, total = self._settings, len(self._table)
+        photos = progress((self._views(i)[-1] for i in range(total)), "Recognising", total)
+        return describe_content(photos, s.semantic, s.semantic_weights)
+
+
+def _require_name_or_file(setting: str, value: str, names: Sequence[str]) -> None:
+    require(
+        value in names or as_path(split_spec(value)[0]).is_file(),
+        f"{setting} {value!r} is unknown: use {', '.join(names)} or a CSV file that exists.",
+    )

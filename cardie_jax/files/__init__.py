@@ -1,0 +1,1 @@
+"""Bytes to arrays and tables, and back; object storage; the hosts of a job."""

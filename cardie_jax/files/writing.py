@@ -1,0 +1,53 @@
+"""Writes files so that they appear whole or not at all."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+_PATH_COLUMNS = ("image", "target", "output", "duplicate_of", "shared_with")
+_FORMULA = r"^(?=[=+\-@\s])"
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a hidden path to write to, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Writes a whole file."""
+    with atomic(path) as partial:
+        partial.write_bytes(data)
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Writes strict JSON: a NaN is an error here rather than in the reader."""
+    write_bytes(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Writes a CSV file in which no cell is a formula to a spreadsheet.
+
+    A path that would be one gains "./", so it stays a valid path; other text gains "'".
+    """
+    guarded = {
+        column: table[column].replace(
+            _FORMULA, "./" if column in _PATH_COLUMNS else "'", regex=True
+        )
+        for column in table.select_dtypes(["str", "object"])
+    }
+    table = table.assign(**guarded)
+    table.columns = pd.Index(pd.Series(table.columns).replace(_FORMULA, "'", regex=True))
+    with atomic(path) as partial:
+        table.to_csv(partial, index=False, lineterminator="\n", float_format="%.7g")

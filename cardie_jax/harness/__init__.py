@@ -1,0 +1,1 @@
+"""What every command needs: settings, presets, a workdir and a resumable cache."""

@@ -1,0 +1,23 @@
+"""What every command has in common."""
+
+import abc
+import dataclasses
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from cardie_jax.harness.workdir import Workdir
+
+
+@dataclasses.dataclass(kw_only=True)
+class Task(abc.ABC):
+    """A command's settings. A config file's `get_config()` returns one."""
+
+    writes: ClassVar[tuple[str, ...]]
+    """The files and folders that the command may create in its workdir."""
+
+    shares_work: ClassVar[bool] = False
+    """Whether all the processes of a job take part; otherwise the lead does it all."""
+
+    @abc.abstractmethod
+    def run(self, workdir: "Workdir") -> list[str]:
+        """Does the work, and returns the findings to print."""

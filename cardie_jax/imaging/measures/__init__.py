@@ -1,0 +1,1 @@
+"""Functions from images to numbers: descriptors, fits and metrics."""

@@ -1,0 +1,1 @@
+"""Functions from images to images: conditions, noise and classical enhancers."""

@@ -1,0 +1,197 @@
+"""NAFNet (Chen et al., 2022): a U-Net of gated blocks, with no activation functions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from cardie_jax.models.restoration.depthwise import depthwise
+
+Features: TypeAlias = Float[Array, "b h w c"]
+Means: TypeAlias = Float[Array, "blocks b c"]
+"""What the channel attention of each block in a stage pools."""
+
+
+class Window(NamedTuple):
+    """Marks the pixels of a tile that are `inside` the photo, and those that are `pooled`."""
+
+    inside: Bool[Array, "b h w 1"]
+    pooled: Bool[Array, "b h w 1"]
+
+    def at(self, level: int) -> "Window":
+        """The same window after `level` halvings."""
+        return Window(*(mask[:, :: 2**level, :: 2**level] for mask in self))
+
+
+class Block(nnx.Module):
+    """Gated depthwise convolution with channel attention, then a gated pointwise layer."""
+
+    def __init__(self, width: int, dtype: DTypeLike, *, rngs: nnx.Rngs) -> None:
+        self.norm1 = nnx.LayerNorm(width, rngs=rngs)
+        self.conv1 = _linear(width, 2 * width, dtype, rngs)
+        self.conv2 = Depthwise(2 * width, rngs=rngs)
+        self.sca = _linear(width, width, jnp.float32, rngs)
+        self.conv3 = _linear(width, width, dtype, rngs)
+        self.beta = nnx.Param(jnp.zeros(width))
+        self.norm2 = nnx.LayerNorm(width, rngs=rngs)
+        self.conv4 = _linear(width, 2 * width, dtype, rngs)
+        self.conv5 = _linear(width, width, dtype, rngs)
+        self.gamma = nnx.Param(jnp.zeros(width))
+
+    def __call__(
+        self, x: Features, window: Window | None, given: Float[Array, "b c"] | None
+    ) -> tuple[Features, Float[Array, "b c"]]:
+        wide = _after_norm(self.norm1, self.conv1, x)
+        gated = _gate(self.conv2(wide * window.inside if window else wide))
+        mean = gated.mean((1, 2), jnp.float32, where=window.pooled if window else None)
+        attention = self.sca(mean if given is None else given)[:, None, None]
+        x += _scaled(self.conv3, self.beta[...], gated * attention)
+        gated = _gate(_after_norm(self.norm2, self.conv4, x))
+        return x + _scaled(self.conv5, self.gamma[...], gated), mean
+
+
+# Scales and shifts of channels go into the next or last weights. Their gradients are then sums over
+# weights, where they would be sums over every pixel of the batch.
+
+
+def _after_norm(norm: Any, layer: Any, x: Features) -> Features:
+    """`layer(norm(x))`, for an `nnx.LayerNorm` and an `nnx.Linear`."""
+    centred = x - x.mean(-1, keepdims=True)
+    unit = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + norm.epsilon)
+    kernel, shift = layer.kernel[...], norm.bias[...][:, None]
+    bias = layer.bias[...] + (shift * kernel).sum(0)
+    return _affine(unit, norm.scale[...][:, None] * kernel, bias, layer.dtype)
+
+
+def _scaled(layer: Any, scale: Float[Array, " c"], x: Features) -> Features:
+    """`scale * layer(x)`."""
+    return _affine(x, scale * layer.kernel[...], scale * layer.bias[...], layer.dtype)
+
+
+def _affine(x: Features, kernel: Array, bias: Array, dtype: DTypeLike) -> Features:
+    return x.astype(dtype) @ kernel.astype(dtype) + bias.astype(dtype)
+
+
+class Depthwise(nnx.Module):
+    """A 3×3 convolution of each channel by itself, in the dtype of its input."""
+
+    def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(_uniform(9)(rngs.params(), (3, 3, 1, width)))
+        self.bias = nnx.Param(_uniform(9)(rngs.params(), (width,)))
+
+    def __call__(self, x: Features) -> Features:
+        kernel, bias = self.kernel[...].astype(x.dtype), self.bias[...].astype(x.dtype)
+        return depthwise(x, kernel) + bias
+
+
+class Stage(nnx.Module):
+    """Blocks of one width, stacked and scanned so that only one of them is compiled."""
+
+    def __init__(self, count: int, width: int, dtype: DTypeLike, *, rngs: nnx.Rngs) -> None:
+        keys = jax.random.split(rngs.params(), count)
+        self.blocks = nnx.vmap(lambda key: Block(width, dtype, rngs=nnx.Rngs(key)))(keys)
+
+    def __call__(
+        self, x: Features, window: Window | None, given: Means | None
+    ) -> tuple[Features, Means]:
+        graph, weights = nnx.split(self.blocks)
+
+        def block(x: Features, each: tuple) -> tuple[Features, Array]:
+            return nnx.merge(graph, each[0])(x, window, each[1])
+
+        # The gradient runs each block again, which is faster than storing what is inside it.
+        return jax.lax.scan(jax.checkpoint(block, prevent_cse=False), x, (weights, given))
+
+
+class NAFNet(nnx.Module):
+    """Maps images in [0, 1], of any size, to unclipped images. The defaults are for SIDD.
+
+    Args:
+        width: The number of features at full resolution, doubled at each level.
+        encoders: The number of blocks at each level on the way down.
+        middle: The number of blocks at the lowest level.
+        decoders: The number of blocks at each level on the way up.
+        dtype: What the inner layers compute in. Weights, residual sums, normalisation, pooling
+            and the first and last layers are always float32.
+    """
+
+    def __init__(
+        self,
+        width: int = 32,
+        encoders: Sequence[int] = (2, 2, 4, 8),
+        middle: int = 12,
+        decoders: Sequence[int] = (2, 2, 2, 2),
+        *,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        widths = [width << level for level in range(len(encoders))]
+        self.levels = (*range(len(encoders)), *range(len(encoders), -1, -1))
+        self.multiple = 2 ** len(encoders)
+        counts = zip((*encoders, middle, *decoders), self.levels, strict=True)
+        self.intro = _conv(3, width, 3, 1, jnp.float32, rngs)
+        self.stages = nnx.List([Stage(n, width << level, dtype, rngs=rngs) for n, level in counts])
+        self.downs = nnx.List([_conv(c, 2 * c, 2, 2, dtype, rngs) for c in widths])
+        self.ups = nnx.List([_linear(2 * c, 4 * c, dtype, rngs, bias=False) for c in widths[::-1]])
+        self.ending = _conv(width, 3, 3, 1, jnp.float32, rngs)
+
+    def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
+        _, height, width, _ = images.shape
+        padding = (0, 0), (0, -height % self.multiple), (0, -width % self.multiple), (0, 0)
+        return self.restore(jnp.pad(images, padding))[0][:, :height, :width]
+
+    def restore(
+        self,
+        tiles: Float[Array, "b h w 3"],
+        window: Window | None = None,
+        given: Sequence[Means] | None = None,
+    ) -> tuple[Float[Array, "b h w 3"], list[Means]]:
+        """Restores tiles whose sides are multiples of `self.multiple` and are 0 outside the photo.
+
+        Also returns the means that each stage pooled. Attention uses those, unless it is `given`
+        the means of a larger photo.
+        """
+        x, depth, means = self.intro(tiles), len(self.downs), []
+        skips: list[Features] = []
+        for i, (stage, level) in enumerate(zip(self.stages, self.levels, strict=True)):
+            if i > depth:
+                x = _pixel_shuffle(self.ups[i - depth - 1](x)) + skips.pop()
+            x, pooled = stage(x, window and window.at(level), given[i] if given else None)
+            means.append(pooled)
+            if i < depth:
+                skips.append(x)
+                x = self.downs[i](x).astype(jnp.float32)
+        return tiles + self.ending(x * window.inside if window else x), means
+
+
+def _gate(x: Float[Array, "*b 2*c"]) -> Float[Array, "*b c"]:
+    return jnp.multiply(*jnp.split(x, 2, axis=-1))
+
+
+def _pixel_shuffle(x: Float[Array, "b h w 4*c"]) -> Float[Array, "b 2*h 2*w c"]:
+    b, h, w, _ = x.shape
+    return x.reshape(b, h, w, -1, 2, 2).transpose(0, 1, 4, 2, 5, 3).reshape(b, 2 * h, 2 * w, -1)
+
+
+def _uniform(fan_in: int) -> nnx.Initializer:
+    """PyTorch's default for weights and biases."""
+    bound = fan_in**-0.5
+    return lambda key, shape, dtype=jnp.float32: jax.random.uniform(
+        key, shape, dtype, -bound, bound
+    )
+
+
+def _linear(a: int, b: int, dtype: DTypeLike, rngs: nnx.Rngs, bias: bool = True) -> nnx.Linear:
+    init = _uniform(a)
+    return nnx.Linear(a, b, use_bias=bias, dtype=dtype, kernel_init=init, bias_init=init, rngs=rngs)
+
+
+def _conv(a: int, b: int, side: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Conv:
+    init = _uniform(a * side**2)
+    return nnx.Conv(
+        a, b, (side, side), stride, dtype=dtype, kernel_init=init, bias_init=init, rngs=rngs
+    )

@@ -1,0 +1,1 @@
+"""Weight files: fetching, reading and porting them."""

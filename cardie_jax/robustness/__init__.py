@@ -1,0 +1,1 @@
+"""Frozen classifiers and detectors under bad light and weather."""

@@ -1,0 +1,174 @@
+"""Scores a grid on every image, a batch at a time, on any number of hosts, and resumes."""
+
+import io
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from cardie_jax.data.labelled_sets import LabelledSet
+from cardie_jax.errors import require
+from cardie_jax.files.hosts import continue_on_lead, from_lead, is_lead, map_shards
+from cardie_jax.files.listing import Skipped, skipped_table
+from cardie_jax.files.parallel import (
+    attempts,
+    batched,
+    progress,
+    require_some,
+    usable,
+    usual_threads,
+)
+from cardie_jax.files.paths import as_path, digest
+from cardie_jax.files.writing import write_bytes
+from cardie_jax.harness.workdir import Workdir
+from cardie_jax.robustness.grid import Framings, Grid
+from cardie_jax.robustness.results import Cell, CellScores, Sweep
+from cardie_jax.robustness.settings import SweepSettings
+
+_FORMAT = 1
+
+
+class Scored(NamedTuple):
+    """What is known of one batch."""
+
+    reasons: list[str]
+    """For each image, why it could not be used; empty if it could."""
+    records: dict[Cell, CellScores]
+
+
+class Store:
+    """Keeps each batch in a file named after its images, and each cell there under `Grid.key`.
+
+    A changed image, label, weight or router therefore never meets a stale score. Whatever the
+    workdir `reuse` holds of the same cells is taken over.
+    """
+
+    def __init__(
+        self, grid: Grid, images: LabelledSet, workdir: Workdir | None, reuse: str
+    ) -> None:
+        self._grid, self._images = grid, images
+        self._own = workdir.cache("sweep") if workdir else None
+        self._reused = as_path(reuse) / ".cache/sweep" if reuse else None
+        self._files: dict[str, str] = {}
+
+    def load(self, names: list[str]) -> Scored:
+        """All that is saved of a batch. The images are stamped now, before they are read."""
+        if self._reused and not self._files:
+            require(self._reused.is_dir(), f"There is no {self._reused}: reuse a sweep's workdir.")
+        stamps = [(name, self._images.stamp(name)) for name in names]
+        file = self._files[names[0]] = f"{digest((_FORMAT, stamps))}.npz"
+        taken = _read_arrays(self._reused, file)
+        known = _unpack(taken | _read_arrays(self._own, file), self._keys(names))
+        if taken:
+            self.save(names, known)
+        return known
+
+    def save(self, names: list[str], scored: Scored) -> None:
+        """Adds to the file of a batch that has been loaded."""
+        if self._own is None:
+            return
+        keys, file = self._keys(names), self._files[names[0]]
+        arrays = _read_arrays(self._own, file) | {"reasons": np.array(scored.reasons)}
+        for cell in filter(keys.get, scored.records):
+            arrays |= {f"{keys[cell]}.{field}": v for field, v in scored.records[cell].items()}
+        np.savez(data := io.BytesIO(), allow_pickle=False, **arrays)
+        write_bytes(self._own / file, data.getvalue())
+
+    def _keys(self, names: list[str]) -> dict[Cell, str]:
+        truths = [self._images.labels.truths[name] for name in names]
+        return {cell: self._grid.key(cell, truths) for cell in self._grid.cells}
+
+
+def _read_arrays(folder: Path | None, file: str) -> dict[str, np.ndarray]:
+    """Nothing, from a file that is missing or damaged: its batch is then scored again."""
+    try:
+        return dict(np.load(io.BytesIO((folder / file).read_bytes()))) if folder else {}
+    except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
+        return {}
+
+
+def _unpack(arrays: dict[str, np.ndarray], keys: dict[Cell, str]) -> Scored:
+    by_key: dict[str, CellScores] = defaultdict(dict)
+    for name, array in arrays.items():
+        key, _, field = name.partition(".")
+        by_key[key][field] = array
+    records = {cell: by_key[key] for cell, key in keys.items() if key in by_key}
+    return Scored(list(map(str, arrays.get("reasons", []))), records)
+
+
+def run_sweep(
+    grid: Grid, images: LabelledSet, settings: SweepSettings, workdir: Workdir | None
+) -> tuple[Sweep, pd.DataFrame]:
+    """The sweep and the rows of skipped.csv. Only the lead process returns."""
+    batches = list(batched(images.names, settings.batch_size))
+    store = Store(grid, images, workdir, settings.reuse)
+    done: list[Scored] = []
+
+    def plan() -> list[tuple[int, list[Cell]]]:
+        done.extend(map(store.load, batches))
+        missing = [[cell for cell in grid.cells if cell not in known.records] for known in done]
+        return [(number, cells) for number, cells in enumerate(missing) if cells]
+
+    def work(jobs: Sequence[tuple[int, list[Cell]]]) -> Iterator[Scored]:
+        names = (name for number, _ in jobs for name in batches[number])
+        read = _read(grid, images, names, settings)
+        for number, cells in jobs:
+            yield _score(grid, images, dict(zip(batches[number], read, strict=False)), cells, bar)
+
+    todo = from_lead(plan)
+    with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:
+        for (number, _), new in zip(todo, map_shards(work, todo), strict=True):
+            if is_lead():
+                done[number] = Scored(new.reasons, done[number].records | new.records)
+                store.save(batches[number], done[number])
+    continue_on_lead()
+    return _assemble(grid, images, done)
+
+
+def _read(
+    grid: Grid, images: LabelledSet, names: Iterable[str], settings: SweepSettings
+) -> Iterator[Framings | Skipped]:
+    """Reads and frames about a batch ahead of the scoring."""
+    threads = settings.threads or usual_threads()
+    return attempts(
+        lambda name: grid.frame(images.read(name)),
+        names,
+        strict=settings.strict,
+        threads=threads,
+        ahead=settings.batch_size // threads + 1,
+    )
+
+
+def _score(
+    grid: Grid,
+    images: LabelledSet,
+    read: dict[str, Framings | Skipped],
+    cells: list[Cell],
+    bar: tqdm,
+) -> Scored:
+    photos = dict(usable(read.items(), []))
+    truths, records = [images.labels.truths[name] for name in photos], {}
+    for cell, record in grid.score(list(photos.values()), truths, cells if photos else []):
+        records[cell] = record
+        bar.update(len(read) * jax.process_count())  # The other hosts keep pace.
+    return Scored([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
+
+
+def _assemble(grid: Grid, images: LabelledSet, done: list[Scored]) -> tuple[Sweep, pd.DataFrame]:
+    reasons = dict(zip(images.names, (r for part in done for r in part.reasons), strict=True))
+    failed = [Skipped(name, reason) for name, reason in reasons.items() if reason]
+    require_some(failed, len(reasons))
+    names = [name for name, reason in reasons.items() if not reason]
+    parts = [part.records for part in done if part.records]
+    records = {
+        cell: {field: np.concatenate([p[cell][field] for p in parts]) for field in parts[0][cell]}
+        for cell in grid.cells
+    }
+    skipped = skipped_table(images.labels.skipped + failed)
+    return Sweep(names, [images.labels.truths[name] for name in names], records), skipped

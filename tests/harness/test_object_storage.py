@@ -1,0 +1,165 @@
+"""Commands against an S3-compatible server on loopback."""
+
+import json
+import uuid
+
+import jax
+import numpy as np
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+from cardie_jax import UserError, audit
+from cardie_jax.data import prepared
+from cardie_jax.data.layouts import DatasetSettings
+from cardie_jax.data.prepared import open_dataset
+from cardie_jax.files.mirror import MANIFEST, Mirror
+from cardie_jax.files.paths import as_path
+from cardie_jax.training import loop
+from cardie_jax.training.checkpoints import load_model
+from tests.support import BRIEF, cardie
+
+
+@pytest.fixture(scope="module")
+def storage():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "test")
+        yield s3fs.S3FileSystem()
+    server.stop()
+
+
+@pytest.fixture
+def bucket(storage):
+    storage.mkdir(name := uuid.uuid4().hex)
+    return f"s3://{name}"
+
+
+@pytest.fixture(autouse=True)
+def new_machine(tmp_path, monkeypatch):
+    """Call it to lose everything that was cached."""
+
+    def forget():
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / uuid.uuid4().hex))
+
+    forget()
+    return forget
+
+
+def test_an_audit_from_and_to_a_bucket(storage, bucket, lit_set, tmp_path, new_machine, capsys):
+    for side in ("inputs", "neutral"):
+        storage.put(str(lit_set / side), f"{bucket}/{side}", recursive=True)
+    settings = {"inputs": f"{bucket}/inputs/", "targets": f"{bucket}/neutral"}
+    assert cardie("audit", f"{bucket}/out", **settings) == 0
+    assert f"Report: {bucket}/out/report.html" in capsys.readouterr().out
+    local = audit(lit_set / "inputs", targets=lit_set / "neutral", workdir=tmp_path / "out")
+    for name in ("images.csv", "profile.json"):
+        assert storage.cat(f"{bucket}/out/{name}") == (tmp_path / "out" / name).read_bytes()
+    new_machine()
+    assert cardie("audit", f"{bucket}/out", **settings, n_overs=2) == 2
+    labelled = audit(table=f"{bucket}/out/images.csv", profile=f"{bucket}/out")
+    assert labelled.images["cluster"].equals(local.images["cluster"])
+
+
+def test_objects_of_the_user_are_never_written_to(storage, bucket, lit_set):
+    storage.put_file(lit_set / "inputs/sun0.png", f"{bucket}/images/a.png")
+    for inputs in (f"{bucket}/images", lit_set / "inputs"):
+        assert cardie("enhance", bucket, "--overwrite", inputs=inputs, operator="noise") == 2
+    assert len(storage.find(bucket)) == 1
+
+
+def test_a_push_that_is_cut_short_leaves_the_last_whole_state(
+    storage, bucket, new_machine, monkeypatch
+):
+    def checkpoint(mirror, step):
+        (mirror.local / step).mkdir(parents=True)
+        for name in "ab":
+            (mirror.local / step / name).write_text(step)
+
+    def files(mirror):
+        return sorted(p.relative_to(mirror.local).as_posix() for p in mirror.local.rglob("*"))
+
+    mirror = Mirror(as_path(bucket) / "run")
+    checkpoint(mirror, "1")
+    mirror.push()
+    checkpoint(mirror, "2")
+    (mirror.local / "1/a").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(json, "dumps", lambda *_, **__: pytest.fail("cut"))
+        with pytest.raises(pytest.fail.Exception):
+            mirror.push()
+    assert files(Mirror(as_path(bucket) / "run")) == ["1", "1/a", "1/b"]
+    new_machine()
+    assert files(Mirror(as_path(bucket) / "run")) == ["1", "1/a", "1/b"]
+
+
+MANIFEST_V1 = b'{"version": 1, "files": {"a.csv": [1, 1700000000000000000], "b/c": [2, 0]}}'
+
+
+def test_a_manifest_of_version_1_opens_whole(storage, bucket):
+    objects = {".cardie_manifest.json": MANIFEST_V1, "a.csv": b"a", "b/c": b"bc", "cut": b"x"}
+    storage.pipe({f"{bucket}/{name}": content for name, content in objects.items()})
+    mirror = Mirror(as_path(bucket))
+    files = {p.relative_to(mirror.local).as_posix(): p for p in mirror.local.rglob("*")}
+    assert {
+        name: (p.read_bytes(), p.stat().st_mtime) for name, p in files.items() if p.is_file()
+    } == {
+        "a.csv": (b"a", 1_700_000_000),
+        "b/c": (b"bc", 0),
+    }
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [(b'{"version": 2}', "later release"), (MANIFEST_V1[:30], "damaged"), (b"[]", "damaged")],
+)
+def test_another_manifest_is_refused(storage, bucket, manifest, message):
+    storage.pipe(f"{bucket}/{MANIFEST}", manifest)
+    with pytest.raises(UserError, match=message):
+        Mirror(as_path(bucket))
+
+
+def test_a_manifest_cannot_write_outside_its_folder(storage, bucket):
+    storage.pipe(
+        f"{bucket}/{MANIFEST}", json.dumps({"version": 1, "files": {"../x": [1, 1]}}).encode()
+    )
+    with pytest.raises(UserError, match="damaged"):
+        Mirror(as_path(bucket))
+
+
+def test_training_resumes_from_a_bucket_on_a_new_machine(
+    storage, bucket, lit_set, tmp_path, new_machine, monkeypatch
+):
+    for side in ("inputs", "gamma"):
+        storage.put(str(lit_set / side), f"{bucket}/{side}", recursive=True)
+
+    def train(root, workdir, data_dir):
+        folders = {"inputs": f"{root}/inputs", "targets": f"{root}/gamma", "data_dir": data_dir}
+        return cardie("train_hdrnet_small", workdir, **BRIEF, **folders)
+
+    def stepping(stepper, batch):
+        steps.append(int(stepper.state.step))
+        if steps == list(range(8)):
+            raise KeyboardInterrupt
+        return step(stepper, batch)
+
+    steps, step = [], loop.Stepper.__call__
+    monkeypatch.setattr(loop.Stepper, "__call__", stepping)
+    assert train(bucket, f"{bucket}/run", f"{bucket}/tfds") == 130
+    new_machine()
+    with monkeypatch.context() as patch:
+        patch.setattr(prepared, "read_pair", lambda *_, **__: pytest.fail("prepared again"))
+        assert train(bucket, f"{bucket}/run", f"{bucket}/tfds") == 0
+    assert steps[8:] == [5, 6, 7, 8, 9]
+    assert not storage.exists(f"{bucket}/run/checkpoints/5")
+    assert train(lit_set, tmp_path / "run", tmp_path / "tfds") == 0
+    resumed, whole = (
+        jax.tree.leaves(load_model(run)) for run in (f"{bucket}/run", tmp_path / "run")
+    )
+    np.testing.assert_equal(jax.device_get(resumed), jax.device_get(whole))
+    (info,) = storage.glob(f"{bucket}/tfds/**/dataset_info.json")
+    assert len(open_dataset(DatasetSettings(dataset=f"s3://{info.rpartition('/')[0]}"))) == 60
