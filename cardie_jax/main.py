@@ -6,14 +6,15 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from absl import flags
 
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.paths import cache_folder
-from cardie_jax.harness.presets import config_path, load_config, presets
-from cardie_jax.harness.settings import check_name, settings_of
+from cardie_jax.harness.presets import load_config, presets
+from cardie_jax.harness.settings import check_name, override, settings_of
 from cardie_jax.harness.task import Task
 
 _USAGE = """\
@@ -25,6 +26,12 @@ usage: cardie --config=PRESET_OR_FILE [--config.SETTING=VALUE ...] [--workdir=DI
 On several hosts, add --distributed (a TPU slice or a Slurm job), or
 --coordinator=HOST:PORT --processes=N --process_id=I.
 """
+_DEFINE: dict[object, Callable[..., object]] = {
+    str: flags.DEFINE_string,
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+}
 _HELP = {"-h", "--help", "--helpshort", "--helpfull"}
 
 
@@ -70,7 +77,7 @@ def _dispatch(args: list[str]) -> list[str]:
         return [_USAGE, "presets:", *(f"  {key:25} {line}" for key, line in presets().items())]
     if _HELP.intersection(rest):
         return [_USAGE, "settings:", *_describe(load_config(name))]
-    values = _parse(name, rest)
+    values = _parse(config := load_config(name), rest)
 
     from cardie_jax.files.hosts import join_job
     from cardie_jax.harness.running import run_task
@@ -79,7 +86,7 @@ def _dispatch(args: list[str]) -> list[str]:
         join_job(values.coordinator, values.processes, values.process_id)
     else:
         require(values.processes in (None, 1), "--processes needs --coordinator=HOST:PORT.")
-    return run_task(values.config, values.workdir or f"runs/{Path(name).stem}", values.overwrite)
+    return run_task(config, values.workdir or f"runs/{Path(name).stem}", values.overwrite)
 
 
 def _split_config(args: list[str]) -> tuple[str | None, list[str]]:
@@ -92,23 +99,25 @@ def _split_config(args: list[str]) -> tuple[str | None, list[str]]:
     return None, args
 
 
-def _parse(name: str, args: list[str]) -> flags.FlagValues:
-    from ml_collections import config_flags
-
-    config = load_config(name)
+def _parse(config: Task, args: list[str]) -> flags.FlagValues:
+    """The flags, after those that name a setting have been applied to `config`."""
     for arg in args:
-        if override := re.match(r"--?(?:no)?config\.([^=]*)", arg):
-            check_name(config, override[1])
-    values, argv = flags.FlagValues(), ["cardie", f"--config={config_path(name)}", *args]
-    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+        if named := re.match(r"--?(?:no)?config\.([^=]*)", arg):
+            check_name(config, named[1])
+    values = flags.FlagValues()
+    for setting in settings_of(config):
+        _DEFINE.get(setting.field.type, flags.DEFINE_string)(
+            f"config.{setting.name}", None, "A setting.", flag_values=values
+        )
     flags.DEFINE_string("workdir", None, "Where the results go.", flag_values=values)
     flags.DEFINE_bool("overwrite", False, "Replace an earlier run.", flag_values=values)
     flags.DEFINE_bool("distributed", False, "Join the job that JAX detects.", flag_values=values)
     flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0.", flag_values=values)
     flags.DEFINE_integer("processes", None, "How many the job has.", flag_values=values)
     flags.DEFINE_integer("process_id", None, "Which one this is.", flag_values=values)
-    for stray in values(argv)[1:]:
+    for stray in values(["cardie", *args])[1:]:
         raise UserError(f"{stray!r} belongs to no flag: write --config.inputs=FOLDER, and so on.")
+    override(config, {s.name: values[f"config.{s.name}"].value for s in settings_of(config)})
     return values
 
 

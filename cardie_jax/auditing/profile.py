@@ -43,11 +43,6 @@ class ProfileSettings(Oversampling):
     mean_of: int = 0
     """Eq. 1's K: how many images make the mean image; 0 means all."""
 
-    def own(self) -> "ProfileSettings":
-        """A copy of these settings alone, without those of a command that extends them."""
-        names = [field.name for field in dataclasses.fields(ProfileSettings)]
-        return ProfileSettings(**copy.deepcopy({name: getattr(self, name) for name in names}))
-
     def check_profile(self, paired: bool = True) -> None:
         """Refuses values that mean nothing, or that need targets where none are `paired`."""
         require_choice("clusters", self.clusters, ("cardie", "operator"))
@@ -187,7 +182,7 @@ def fit_profile(
     leaves = operator_leaves(
         measured.features, log_gains(measured.tone_sums), settings.max_clusters
     )
-    profile = Profile(settings.own(), (low, high), [], {}, [], leaves)
+    profile = Profile(copy.deepcopy(settings), (low, high), [], {}, [], leaves)
     clusters = summarise(profile.label_measured(measured), flags, settings.minority_share, leaves)
     return dataclasses.replace(profile, clusters=clusters), None
 
@@ -202,7 +197,7 @@ def fit_flags(flags: pd.DataFrame, settings: ProfileSettings) -> tuple[Profile, 
     pattern_names[index] = names
     mapping = dict(zip(map(spell, patterns), pattern_names, strict=True))
     clusters = summarise(names, flags, settings.minority_share)
-    return Profile(settings.own(), None, list(kept), mapping, clusters), clustering
+    return Profile(copy.deepcopy(settings), None, list(kept), mapping, clusters), clustering
 
 
 def summarise(

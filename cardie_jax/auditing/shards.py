@@ -1,11 +1,8 @@
 """Scans a source in shards, which processes share and which a later run need not read again."""
 
 import dataclasses
-import hashlib
 import itertools
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -32,12 +29,10 @@ from cardie_jax.files.parallel import (
     ticking,
     usable,
 )
-from cardie_jax.files.writing import atomic
+from cardie_jax.harness.cache import Cache
 from cardie_jax.imaging.hue import HueRule
 
 SHARD = 256
-_VERSION = 1
-"""Goes up whenever a measure changes, so that the images of older shards are read again."""
 
 
 def scan_source(
@@ -47,21 +42,19 @@ def scan_source(
     *,
     mean_of: int,
     fit_side: int,
-    store: Path | None = None,
+    cache: Cache,
 ) -> Measurements | None:
     """Like `scan`, sorted by name, and the same with any processes or saved shards.
 
-    A shard in `store` is used if none of its files has changed or gone. Otherwise all of it is
+    A shard in `cache` is used if none of its files has changed or gone. Otherwise all of it is
     read again, because only its sum is known of the mean image. Only the lead gets the result.
     """
     settings = source.settings
-    key = repr(
-        (_VERSION, dataclasses.astuple(hue), mean_of, fit_side, settings.linear, settings.register)
-    )
+    key = repr((dataclasses.astuple(hue), mean_of, fit_side, settings.linear, settings.register))
     shards: list[Shard] = []
 
     def plan() -> list[list[str]]:
-        shards.extend(_load(store, key, source) if store else [])
+        shards.extend(_load(cache, key, source))
         done = {name for shard in shards for name in shard["image"].tolist()}
         return list(batched((name for name in source.names if name not in done), SHARD))
 
@@ -93,35 +86,24 @@ def scan_source(
             bar.update(max(min(number * SHARD, bar.total) - bar.n, 0))
             failures += skipped
             if shard and is_lead():
-                shards.append(_save(store, shard) if store else shard)
+                cache.put(shard["image"].tolist(), shard)
+                shards.append(shard)
     require_some(failures, len(source.names))
     source.skipped += failures
     return merge_shards(shards, mean_of) if is_lead() else None
 
 
-def _save(store: Path, shard: Shard) -> Shard:
-    name = hashlib.sha256(shard["image"].tobytes()).hexdigest()[:16]
-    with atomic(store / f"{name}.npz") as partial, partial.open("wb") as file:
-        np.savez(file, allow_pickle=False, **shard)
-    return shard
-
-
-def _load(store: Path, key: str, source: Source) -> Iterator[Shard]:
+def _load(cache: Cache, key: str, source: Source) -> Iterator[Shard]:
     """The shards that still hold, each image in one at most; deletes the others."""
     unclaimed = set(source.names)
-    for path in sorted(store.glob("*.npz")):
-        try:
-            with np.load(path) as file:
-                shard = dict(file)
-            names = shard["image"].tolist()
-            holds = shard["key"] == key and unclaimed.issuperset(names)
-        except (zipfile.BadZipFile, EOFError, ValueError, KeyError):
-            holds = False
+    for shard in cache.entries():
+        names = shard["image"].tolist()
+        holds = shard["key"] == key and unclaimed.issuperset(names)
         if holds and shard["stamps"].tolist() == [source.stamp(name) for name in names]:
             unclaimed.difference_update(names)
             yield shard
         else:
-            path.unlink()
+            cache.discard(names)
 
 
 _REMEMBERED = 512
@@ -137,12 +119,10 @@ class Samples:
     def __iter__(self) -> Iterator[tuple[str, Sample]]:
         return self.source.map(self._read, "Reading", ahead=BATCH)
 
-    def scan(
-        self, hue: HueRule, mean_of: int, fit_side: int, store: Path | None
-    ) -> Measurements | None:
-        """Measures the source on all processes, and keeps the finished shards in `store`."""
+    def scan(self, hue: HueRule, mean_of: int, fit_side: int, cache: Cache) -> Measurements | None:
+        """Measures the source on all processes, and keeps the finished shards in `cache`."""
         return scan_source(
-            self.source, self._read, hue, mean_of=mean_of, fit_side=fit_side, store=store
+            self.source, self._read, hue, mean_of=mean_of, fit_side=fit_side, cache=cache
         )
 
     def fetch(self, names: Iterable[str]) -> list[Sample]:

@@ -5,10 +5,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from itertools import takewhile
+from pathlib import Path
 from typing import NamedTuple
 
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.listing import Skipped, split_suffix
+from cardie_jax.files.listing import Skipped, list_images, split_suffix
 
 _WORDS = re.compile(r"[-_. ]?[^\W\d_]+|\d+|.")
 
@@ -18,6 +19,15 @@ class Pairing(NamedTuple):
 
     targets: dict[str, str]
     skipped: list[Skipped]
+
+
+def pair_folders(inputs: Path, targets: Path, pair: str) -> tuple[dict[str, str], list[Skipped]]:
+    """Each input's target, as paths below the two folders, and the files that are left out."""
+    names, unlisted = list_images(inputs, exclude=[targets])
+    partners, unlisted_partners = list_images(targets, exclude=[inputs])
+    one_folder = inputs.resolve() == targets.resolve()
+    paired, unpaired = pair_names(names, partners, pair, one_folder=one_folder)
+    return paired, unlisted + unlisted_partners + unpaired
 
 
 def pair_names(

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pandas as pd
 
-from cardie_jax.data.pairing import pair_names
+from cardie_jax.data.pairing import pair_folders
 from cardie_jax.data.registration import register_pair
 from cardie_jax.errors import require
 from cardie_jax.files.decoders import UnreadableImage
@@ -63,20 +63,13 @@ class Source:
         self.targets: dict[str, str] = {}
         self._target_folder = as_path(self.settings.targets)
         if self.settings.targets:
-            self._pair()
+            self.targets, self.skipped = pair_folders(
+                self.inputs, self._target_folder, self.settings.pair
+            )
+            self.names = sorted(self.targets)
         else:
             self.names, self.skipped = list_images(self.inputs)
         refuse_skipped(self.skipped, settings.strict)
-
-    def _pair(self) -> None:
-        names, self.skipped = list_images(self.inputs, exclude=[self._target_folder])
-        partners, unlisted = list_images(self._target_folder, exclude=[self.inputs])
-        one_folder = self.inputs.resolve() == self._target_folder.resolve()
-        self.targets, unpaired = pair_names(
-            names, partners, self.settings.pair, one_folder=one_folder
-        )
-        self.names = sorted(self.targets)
-        self.skipped += unlisted + unpaired
 
     def skipped_table(self) -> pd.DataFrame:
         """The rows of skipped.csv."""

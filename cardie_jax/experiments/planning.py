@@ -10,7 +10,6 @@ import pandas as pd
 from jaxtyping import Bool, Shaped
 
 from cardie_jax.analysis.resampling import Plan, Strategy
-from cardie_jax.analysis.scenes import find_scenes
 from cardie_jax.analysis.splits import (
     TEST,
     TRAIN,
@@ -24,12 +23,13 @@ from cardie_jax.auditing.groupings import read_groupings, split_spec
 from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.profile import Profile, ProfileSettings, fit_profile
 from cardie_jax.auditing.scan import Sample, scan
+from cardie_jax.auditing.scenes import scenes_of
 from cardie_jax.auditing.semantics import NETWORKS, describe_content, group_content
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import join_rows, read_table
-from cardie_jax.harness.settings import path_field
+from cardie_jax.harness.settings import Settings, group, path_field
 from cardie_jax.imaging.sampling import pick_grid, pick_sample
 from cardie_jax.wording import count
 
@@ -41,18 +41,20 @@ _PARTS = {TRAIN: TRAIN, VALIDATION: VALIDATION, TEST: TEST}
 _PARTS |= {"training": TRAIN, "val": VALIDATION, "valid": VALIDATION, "dev": VALIDATION}
 
 
-@dataclasses.dataclass(kw_only=True)
-class PlanSettings(ProfileSettings):
+@dataclasses.dataclass(init=False)
+class PlanSettings(Settings):
     """How a set is split, and how its training part is grouped."""
 
-    split: str = dataclasses.field(default="scenes", metadata={"path": True})
+    clustering: ProfileSettings = group(ProfileSettings)
+
+    split: str = path_field("scenes")
     """scenes, which keeps near-duplicates together; random; dataset, for the set's own splits; or
     a CSV file with an image and a split (train, validation or test) in each row."""
     folds: int = 4
     """The test part is one of this many, unless the split is given."""
     validation_share: float = 0.1
     """The share of the training part that is set aside to choose the best checkpoint."""
-    semantic: str = dataclasses.field(default="resnet18", metadata={"path": True})
+    semantic: str = path_field("resnet18")
     """What makes the semantic groups: places365, a ResNet's name, or a CSV file of labels."""
     semantic_weights: str = path_field()
     """That network's weights, as a file or a folder; by default they are downloaded."""
@@ -64,7 +66,7 @@ class PlanSettings(ProfileSettings):
 
     def check_plan(self, strategies: Iterable[str], fold: int = 0) -> None:
         """Refuses values that mean nothing, and `strategies` that cannot be followed."""
-        self.check_profile()
+        self.clustering.check_profile()
         require(self.folds >= 2, "folds must be 2 or more.")
         require(0 <= fold < self.folds, f"fold must be from 0 to {self.folds - 1}.")
         require(0 < self.validation_share <= 0.5, "validation_share must be above 0, up to 0.5.")
@@ -112,13 +114,13 @@ class Planner:
     def __init__(self, table: pd.DataFrame, views: Views, settings: PlanSettings) -> None:
         self._table, self._views, self._settings = table, views, settings
         self._measured = self._scan(range(len(table)))
-        self._scenes = find_scenes(*self._measured.thumbnails)
+        self._scenes = scenes_of(self._measured)
 
     def split(self, fold: int = 0) -> Split:
         """Holds out a test part, then finds the clusters without it."""
         parts = self._parts(fold)
         training = self._scan(np.flatnonzero(parts == TRAIN).tolist())
-        profile, _ = fit_profile(training, self._settings)
+        profile, _ = fit_profile(training, self._settings.clustering)
         clusters = profile.label_measured(self._measured)
         images = self._table[["image"]].assign(scene=self._scenes, part=parts, cluster=clusters)
         return Split(images.assign(minority=np.isin(clusters, profile.minority)), profile, training)
@@ -126,8 +128,8 @@ class Planner:
     def plan(self, split: Split, resample: str, seed: int) -> Plan:
         """What the strategy called `resample` does with each image."""
         strategy = Strategy.parse(resample)
-        groups = self._groups(split, strategy.grouping or self._settings.clusters)
-        return strategy.plan(split.trained, groups, self._settings, seed)
+        groups = self._groups(split, strategy.grouping or self._settings.clustering.clusters)
+        return strategy.plan(split.trained, groups, self._settings.clustering, seed)
 
     def _scan(self, indices: Sequence[int]) -> Measurements:
         def sample(index: int) -> tuple[str, Sample]:
@@ -136,7 +138,9 @@ class Planner:
             return self._table["image"][index], Sample(pick_sample(image), image.shape[:2], grid)
 
         samples = progress(thread_map(sample, indices), "Describing", len(indices))
-        return scan(samples, self._settings.hue, mean_of=self._settings.mean_of)
+        return scan(
+            samples, self._settings.clustering.hue, mean_of=self._settings.clustering.mean_of
+        )
 
     def _parts(self, fold: int) -> Parts:
         s = self._settings
@@ -164,14 +168,14 @@ class Planner:
     def _groups(self, split: Split, grouping: str) -> Shaped[np.ndarray, " trained"]:
         s, training = self._settings, split.training
         if grouping in ("cardie", "operator"):
-            settings = dataclasses.replace(s.own(), clusters=grouping)
+            settings = dataclasses.replace(s.clustering, clusters=grouping)
             settings.check_profile(paired=training.tone_sums is not None)
             return fit_profile(training, settings)[0].label_measured(training)
         if grouping == "semantic" and s.semantic in NETWORKS:
             content = self._content[split.trained]
-            return group_content(content, len(split.profile.clusters), s.search)
+            return group_content(content, len(split.profile.clusters), s.clustering.search)
         spec, names = s.semantic if grouping == "semantic" else grouping, training.table["image"]
-        labels = read_groupings(spec, names, s.search)[0].labels
+        labels = read_groupings(spec, names, s.clustering.search)[0].labels
         for name in names[labels.isna()][:1]:
             raise UserError(f"{spec} has no label for {name}: give every training image one.")
         return labels.to_numpy(str)

@@ -41,16 +41,18 @@ class Trainer:
     """Opens the set that `settings` describe, and describes its images."""
 
     def __init__(self, settings: RestorerSettings) -> None:
-        check_restorer(settings.network, settings.precision)
-        self.settings, self.images = settings, open_dataset(settings)
+        check_restorer(settings.training.network, settings.training.precision)
+        self.settings, self.images = settings, open_dataset(settings.files)
         paired = self.images.paired
         require(
-            paired or not settings.network.startswith("hdrnet"),
-            f"{settings.network} learns from pairs: set targets, or train a NAFNet to denoise.",
+            paired or not settings.training.network.startswith("hdrnet"),
+            f"{settings.training.network} learns from pairs: set targets, or train a NAFNet to denoise.",
         )
         require(not (paired and settings.harder), "harder adds noise to clean photos: unset it.")
-        settings.check_profile(paired)
-        self.planner = Planner(self.images.table, lambda i: [*self.images[i].values()], settings)
+        settings.planning.clustering.check_profile(paired)
+        self.planner = Planner(
+            self.images.table, lambda i: [*self.images[i].values()], settings.planning
+        )
 
     @property
     def skipped(self) -> pd.DataFrame:
@@ -64,11 +66,11 @@ class Trainer:
 
     def train(self, split: Split, plan: Plan, seed: int, folder: Path, steps: int = 0) -> Trained:
         """Runs or resumes one training, for `steps` if they are given."""
-        s = dataclasses.replace(self.settings, seed=seed, steps=steps or self.settings.steps)
+        s = self.settings.replace(seed=seed, steps=steps or self.settings.training.steps)
         validation = split.indices(VALIDATION)
-        problem = self.task(split, seed).problem(plan.repeats, validation, s, **plan.columns)
-        model = build_restorer(s.network, seed, s.precision)
-        return train(model, balanced(problem, plan), s, folder)
+        problem = self.task(split, seed).problem(plan.repeats, validation, s.crops, **plan.columns)
+        model = build_restorer(s.training.network, seed, s.training.precision)
+        return train(model, balanced(problem, plan), s.training, folder)
 
 
 class ClassifierTrainer:
@@ -79,17 +81,19 @@ class ClassifierTrainer:
         labels = _labels(s)
         self.model, classes = _start(s, labels.classes)
         check_layers(self.model, items(s.layers))
-        outputs = class_indices(labels.classes, classes, s.network)
+        outputs = class_indices(labels.classes, classes, s.training.network)
 
-        images = open_dataset(s)
+        images = open_dataset(s.files)
         table = images.table[images.table["image"].isin(labels.truths.keys())]
         photos = grain.MapDataset.source(table.index.tolist()).map(images.__getitem__)
         truths = table["image"].map(labels.truths).to_numpy()
         self.labels = [labels.classes[truth] for truth in truths]
         self.skipped = skipped_table({*images.skipped, *labels.skipped})
-        self.planner = Planner(table.reset_index(drop=True), lambda i: [photos[i]["target"]], s)
+        self.planner = Planner(
+            table.reset_index(drop=True), lambda i: [photos[i]["target"]], s.planning
+        )
 
-        self.task = Classification(photos, outputs[truths], _loss(s), s)
+        self.task = Classification(photos, outputs[truths], _loss(s), s.crops)
         start = weights_digest(self.model) if s.pretrained else "random"
         self._identity: Mapping = {"data": images.fingerprint, "start": start, "classes": classes}
 
@@ -97,14 +101,16 @@ class ClassifierTrainer:
         """Runs or resumes the training."""
         s, validation = self.settings, split.indices(VALIDATION)
         problem = self.task.problem(
-            plan.repeats, validation, s.seed, self._identity, **plan.columns
+            plan.repeats, validation, s.training.seed, self._identity, **plan.columns
         )
-        return train(self.model, balanced(problem, plan), s, folder)
+        return train(self.model, balanced(problem, plan), s.training, folder)
 
 
 def _labels(s: ClassifierSettings) -> Labels:
-    shared = {name: value for name, value in vars(s).items() if name in vars(LabelSettings())}
-    images = open_labelled(dataclasses.replace(LabelSettings(**shared), split="all"))
+    shared = {name: value for name, value in vars(s.files).items() if name in vars(LabelSettings())}
+    images = open_labelled(
+        dataclasses.replace(LabelSettings(**shared), labels=s.labels, split="all")
+    )
     require(images.task == "classification", "These labels are boxes: give a class for each image.")
     return images.labels
 
@@ -112,19 +118,19 @@ def _labels(s: ClassifierSettings) -> Labels:
 def _loss(s: ClassifierSettings) -> CrossEntropy:
     conditions, layers = tuple(items(s.conditions)), tuple(items(s.layers))
     frozen = s.pretrained and s.freeze_statistics
-    return CrossEntropy(ZOO[s.network].preprocessing, conditions, frozen, layers)
+    return CrossEntropy(ZOO[s.training.network].preprocessing, conditions, frozen, layers)
 
 
 def _start(s: ClassifierSettings, classes: Sequence[str]) -> tuple[Any, int | list[str]]:
     """The network, and the names of its classes or, with its pretrained head, their number."""
-    rngs = nnx.Rngs(jax.random.key(s.seed, impl="unsafe_rbg"))
+    rngs = nnx.Rngs(jax.random.key(s.training.seed, impl="unsafe_rbg"))
     if s.pretrained:
-        model = load_model(s.network, local_weights(s.weights))
+        model = load_model(s.training.network, local_weights(s.weights))
     else:
-        model = nnx.jit(lambda rngs: build_model(s.network, len(classes), rngs=rngs))(rngs)
+        model = nnx.jit(lambda rngs: build_model(s.training.network, len(classes), rngs=rngs))(rngs)
     familiar = are_indices(classes) or are_wordnet_ids(classes)
     keep = s.pretrained and (s.head == "keep" or (s.head == "auto" and familiar))
     if s.pretrained and not keep:
         replace_head(model, len(classes), rngs=rngs)
-    model.set_attributes(dtype=resolve_precision(s.precision))
+    model.set_attributes(dtype=resolve_precision(s.training.precision))
     return model, model.head.out_features if keep else list(classes)

@@ -4,12 +4,14 @@ import abc
 import dataclasses
 from typing import TYPE_CHECKING, ClassVar
 
+from cardie_jax.harness.settings import Settings
+
 if TYPE_CHECKING:
     from cardie_jax.harness.workdir import Workdir
 
 
-@dataclasses.dataclass(kw_only=True)
-class Task(abc.ABC):
+@dataclasses.dataclass(init=False)
+class Task(Settings, abc.ABC):
     """A command's settings. A config file's `get_config()` returns one."""
 
     writes: ClassVar[tuple[str, ...]]

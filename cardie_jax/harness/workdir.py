@@ -14,6 +14,7 @@ from cardie_jax.files.listing import RUN_RECORD
 from cardie_jax.files.mirror import Mirror
 from cardie_jax.files.paths import as_path, is_remote
 from cardie_jax.files.writing import write_json
+from cardie_jax.harness.cache import Cache
 from cardie_jax.harness.settings import settings_of
 from cardie_jax.harness.task import Task
 
@@ -54,9 +55,11 @@ class Workdir:
     def __exit__(self, *_: object) -> None:
         self._saving.__exit__(None, None, None)
 
-    def cache(self, name: str) -> Path:
-        """A hidden folder for work that is checked before it is reused, whatever the config."""
-        return self.root / ".cache" / name
+    def cache(self, name: str) -> Cache:
+        """A place for work that is checked before it is reused, whatever the config."""
+        cache = Cache(self.root / ".cache" / name)
+        cache.drop_outdated()
+        return cache
 
     def __truediv__(self, name: str) -> Path:
         """The path of one of the task's outputs."""

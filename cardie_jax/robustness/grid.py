@@ -153,6 +153,9 @@ def _models(settings: SweepSettings, images: LabelledSet, own: Functions) -> dic
     names = [as_path(entry).name for entry in entries]
     names = names if len({*names}) == len(names) and all(names) else entries
     return {
-        name: named_model(entry, settings.weights, settings, images)
+        name: named_model(entry, settings.weights, settings.inference, images)
         for name, entry in zip(names, entries, strict=True)
-    } | {name: own_model(name, function, settings, images) for name, function in own.items()}
+    } | {
+        name: own_model(name, function, settings.inference, images)
+        for name, function in own.items()
+    }

@@ -5,7 +5,7 @@ from typing import Any
 
 from cardie_jax.data.labelled_sets import LabelSettings
 from cardie_jax.errors import require, require_choice
-from cardie_jax.harness.settings import path_field
+from cardie_jax.harness.settings import Settings, group, path_field
 from cardie_jax.models.zoo import INFERENCE_PRECISIONS, Preprocessing
 
 
@@ -62,18 +62,21 @@ class InferenceSettings:
         return {"confidence": self.confidence, "iou": iou, "multi_label": self.multi_label}
 
 
-@dataclasses.dataclass(kw_only=True)
-class SweepSettings(InferenceSettings, LabelSettings):
+@dataclasses.dataclass(init=False)
+class SweepSettings(Settings):
     """The images, and the models, conditions and enhancers to cross."""
 
-    models: str = ""
+    files: LabelSettings = group(LabelSettings)
+    inference: InferenceSettings = group(InferenceSettings)
+
+    models: str = path_field()
     """Names, or workdirs of train_classifier, with commas between; by default resnet18, or
     yolov5n for COCO annotations."""
     weights: str = path_field()
     """A weights file, or a folder with one for each named model; by default they are downloaded."""
     conditions: str = "dark,overexposed,fog,dark_rainy"
     """The conditions beside original. fog:0.5 is half of the paper's strength."""
-    enhancers: str = "equalize,retinex"
+    enhancers: str = path_field("equalize,retinex")
     """The enhancers beside none: equalize, retinex, auto_levels, auto_gamma or clahe."""
-    reuse: str = dataclasses.field(default="", metadata={"path": True, "affects_results": False})
+    reuse: str = path_field(affects_results=False)
     """The workdir of another sweep over the same images, whose cells are not scored again."""

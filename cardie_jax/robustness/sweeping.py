@@ -1,10 +1,7 @@
 """Scores a grid on every image, a batch at a time, on any number of hosts, and resumes."""
 
-import io
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -25,13 +22,11 @@ from cardie_jax.files.parallel import (
     usual_threads,
 )
 from cardie_jax.files.paths import as_path, digest
-from cardie_jax.files.writing import write_bytes
+from cardie_jax.harness.cache import Cache
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.robustness.grid import Framings, Grid
 from cardie_jax.robustness.results import Cell, CellScores, Sweep
 from cardie_jax.robustness.settings import SweepSettings
-
-_FORMAT = 1
 
 
 class Scored(NamedTuple):
@@ -53,44 +48,33 @@ class Store:
         self, grid: Grid, images: LabelledSet, workdir: Workdir | None, reuse: str
     ) -> None:
         self._grid, self._images = grid, images
-        self._own = workdir.cache("sweep") if workdir else None
-        self._reused = as_path(reuse) / ".cache/sweep" if reuse else None
-        self._files: dict[str, str] = {}
+        self._own = workdir.cache("sweep") if workdir else Cache(None)
+        folder = as_path(reuse) / ".cache/sweep" if reuse else None
+        require(not folder or folder.is_dir(), f"There is no {folder}: reuse a sweep's workdir.")
+        self._reused = Cache(folder)
+        self._stamps: dict[str, str] = {}
 
     def load(self, names: list[str]) -> Scored:
         """All that is saved of a batch. The images are stamped now, before they are read."""
-        if self._reused and not self._files:
-            require(self._reused.is_dir(), f"There is no {self._reused}: reuse a sweep's workdir.")
-        stamps = [(name, self._images.stamp(name)) for name in names]
-        file = self._files[names[0]] = f"{digest((_FORMAT, stamps))}.npz"
-        taken = _read_arrays(self._reused, file)
-        known = _unpack(taken | _read_arrays(self._own, file), self._keys(names))
+        stamps = digest([(name, self._images.stamp(name)) for name in names])
+        self._stamps[names[0]] = stamps
+        taken = self._reused.get(stamps)
+        known = _unpack(taken | self._own.get(stamps), self._keys(names))
         if taken:
             self.save(names, known)
         return known
 
     def save(self, names: list[str], scored: Scored) -> None:
         """Adds to the file of a batch that has been loaded."""
-        if self._own is None:
-            return
-        keys, file = self._keys(names), self._files[names[0]]
-        arrays = _read_arrays(self._own, file) | {"reasons": np.array(scored.reasons)}
+        keys, stamps = self._keys(names), self._stamps[names[0]]
+        arrays = self._own.get(stamps) | {"reasons": np.array(scored.reasons)}
         for cell in filter(keys.get, scored.records):
             arrays |= {f"{keys[cell]}.{field}": v for field, v in scored.records[cell].items()}
-        np.savez(data := io.BytesIO(), allow_pickle=False, **arrays)
-        write_bytes(self._own / file, data.getvalue())
+        self._own.put(stamps, arrays)
 
     def _keys(self, names: list[str]) -> dict[Cell, str]:
         truths = [self._images.labels.truths[name] for name in names]
         return {cell: self._grid.key(cell, truths) for cell in self._grid.cells}
-
-
-def _read_arrays(folder: Path | None, file: str) -> dict[str, np.ndarray]:
-    """Nothing, from a file that is missing or damaged: its batch is then scored again."""
-    try:
-        return dict(np.load(io.BytesIO((folder / file).read_bytes()))) if folder else {}
-    except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
-        return {}
 
 
 def _unpack(arrays: dict[str, np.ndarray], keys: dict[Cell, str]) -> Scored:
@@ -106,7 +90,7 @@ def run_sweep(
     grid: Grid, images: LabelledSet, settings: SweepSettings, workdir: Workdir | None
 ) -> tuple[Sweep, pd.DataFrame]:
     """The sweep and the rows of skipped.csv. Only the lead process returns."""
-    batches = list(batched(images.names, settings.batch_size))
+    batches = list(batched(images.names, settings.inference.batch_size))
     store = Store(grid, images, workdir, settings.reuse)
     done: list[Scored] = []
 
@@ -135,13 +119,13 @@ def _read(
     grid: Grid, images: LabelledSet, names: Iterable[str], settings: SweepSettings
 ) -> Iterator[Framings | Skipped]:
     """Reads and frames about a batch ahead of the scoring."""
-    threads = settings.threads or usual_threads()
+    threads = settings.files.threads or usual_threads()
     return attempts(
         lambda name: grid.frame(images.read(name)),
         names,
-        strict=settings.strict,
+        strict=settings.files.strict,
         threads=threads,
-        ahead=settings.batch_size // threads + 1,
+        ahead=settings.inference.batch_size // threads + 1,
     )
 
 

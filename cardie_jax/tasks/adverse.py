@@ -13,7 +13,7 @@ from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import read_table
 from cardie_jax.files.writing import write_table
 from cardie_jax.harness.presets import configure
-from cardie_jax.harness.settings import items, path_field
+from cardie_jax.harness.settings import group, items, path_field
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.report.adverse import adverse_page
@@ -49,16 +49,18 @@ class AdverseResult(NamedTuple):
             write_table(workdir / f"{name}.csv", getattr(self, name))
 
 
-@dataclasses.dataclass(kw_only=True)
-class AdverseConfig(Task, SweepSettings):
+@dataclasses.dataclass(init=False)
+class AdverseConfig(Task):
     """The settings of `adverse`."""
 
     writes = ("results.csv", "changes.csv", "skipped.csv", "report.html")
     shares_work = True
 
+    sweep: SweepSettings = group(SweepSettings)
+
     router: str = path_field()
     """The router.json of route, to score as one more enhancer."""
-    compare: str = dataclasses.field(default="", metadata={"affects_results": False})
+    compare: str = path_field(affects_results=False)
     """Workdirs of other sweeps, such as a detector's, whose models join the report's plots."""
 
     def run(self, workdir: Workdir) -> list[str]:
@@ -68,7 +70,7 @@ class AdverseConfig(Task, SweepSettings):
         self, workdir: Workdir | None, own: Mapping[str, "Functions"] | None = None
     ) -> tuple[AdverseResult, list[str]]:
         """Runs the sweep with the user's `own` functions. With a workdir, it writes the report."""
-        self.check_protocol()
+        self.sweep.inference.check_protocol()
         router = Router.load(as_path(self.router)) if self.router else None
         others = [_read_results(folder) for folder in items(self.compare)]
 
@@ -77,17 +79,17 @@ class AdverseConfig(Task, SweepSettings):
         from cardie_jax.robustness import sweeping, treatments
         from cardie_jax.robustness.grid import build_grid
 
-        images = open_labelled(self)
-        grid = build_grid(self, images, own)
+        images = open_labelled(self.sweep.files)
+        grid = build_grid(self.sweep, images, own)
         if router:
             grid.enhancers[ROUTER] = treatments.routed(router)
-        sweep, skipped = sweeping.run_sweep(grid, images, self, workdir)
+        sweep, skipped = sweeping.run_sweep(grid, images, self.sweep, workdir)
         result = AdverseResult.of(sweep, grid, skipped)
         if workdir is None:
             return result, []
         result.write(workdir)
         page = adverse_page(*result[:3], examples(grid, images, sweep), others)
-        page = dataclasses.replace(page, preface=self.caveat)
+        page = dataclasses.replace(page, preface=self.sweep.inference.caveat)
         return result, write_page(workdir / "report.html", page)
 
 

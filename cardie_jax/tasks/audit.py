@@ -21,8 +21,9 @@ from cardie_jax.files.hosts import continue_on_lead
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import read_table
 from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.cache import Cache
 from cardie_jax.harness.presets import configure
-from cardie_jax.harness.settings import items, path_field
+from cardie_jax.harness.settings import group, items, path_field
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.imaging.measures.batches import FIT_SIDE
@@ -32,8 +33,8 @@ from cardie_jax.report.page import write_page
 from cardie_jax.wording import count
 
 
-@dataclasses.dataclass(kw_only=True)
-class AuditConfig(Task, ProfileSettings, PairSettings):
+@dataclasses.dataclass(init=False)
+class AuditConfig(Task):
     """The settings of `audit`."""
 
     writes: ClassVar[tuple[str, ...]] = (
@@ -46,6 +47,9 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
     )
 
     shares_work: ClassVar[bool] = True
+
+    files: PairSettings = group(PairSettings)
+    clustering: ProfileSettings = group(ProfileSettings)
 
     profile: str = path_field()
     """An earlier audit's profile.json, whose thresholds and clusters label these images."""
@@ -75,16 +79,18 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         folders, scans = self._scan(saved, workdir)
         continue_on_lead()
         if self.table:
-            result = audit_table(read_table(self.table), items(self.columns), self, saved)
+            result = audit_table(
+                read_table(self.table), items(self.columns), self.clustering, saved
+            )
         else:
-            result = audit_images(folders[0].source, self, saved, *filter(None, scans))
+            result = audit_images(folders[0].source, self.clustering, saved, *filter(None, scans))
         if self.compare and (skipped := folders[-1].source.skipped):
             image, reason = skipped[0]
             result.notes.append(f"Not all of {self.compare} could be compared: {image}: {reason}.")
         if self.fits:
             _add_fits(result, self.fits)
         add_groupings(result, self._groupings(result.images["image"]))
-        if self.targets or self.fits:
+        if self.files.targets or self.fits:
             sums = result.measurements.tone_sums if result.measurements else None
             result.relevance = {
                 g.name: assess_relevance(g, result.images, sums) for g in result.groupings
@@ -92,19 +98,22 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         return result, folders
 
     def _check(self) -> None:
-        self.check_profile(paired=bool(self.targets or self.profile))
+        self.clustering.check_profile(paired=bool(self.files.targets or self.profile))
         require(
-            self.inputs or self.table, "Set inputs to a folder of images, or table to a CSV file."
+            self.files.inputs or self.table,
+            "Set inputs to a folder of images, or table to a CSV file.",
         )
         require(
-            not (self.table and (self.inputs or self.targets or self.compare)),
+            not (self.table and (self.files.inputs or self.files.targets or self.compare)),
             "Set table or folders of images, not both.",
         )
         require(self.table or not self.columns, "columns are those of a table: set table too.")
-        require(not (self.fits and self.targets), "Set fits or targets, not both.")
+        require(not (self.fits and self.files.targets), "Set fits or targets, not both.")
         require(3 <= self.fit_side <= GRID, f"fit_side must be from 3 to {GRID}.")
         tables = [split_spec(spec)[0] for spec in items(self.groups) if spec != PLACES]
-        require(self.inputs or PLACES not in items(self.groups), f"{PLACES} needs inputs: set it.")
+        require(
+            self.files.inputs or PLACES not in items(self.groups), f"{PLACES} needs inputs: set it."
+        )
         for path in filter(None, [self.fits, *tables]):
             require(as_path(path).is_file(), f"There is no file {path}: give a CSV file.")
 
@@ -112,20 +121,29 @@ class AuditConfig(Task, ProfileSettings, PairSettings):
         self, saved: Profile | None, workdir: Workdir | None
     ) -> tuple[list[Samples], list[Measurements | None]]:
         """Measures `inputs` and `compare`, where they are set; only the lead gets the results."""
-        compared = dataclasses.replace(self, inputs=self.compare, targets="")
-        folders = [Samples(Source(settings)) for settings in (self, compared) if settings.inputs]
-        hue = (saved.settings if saved else self).hue
+        compared = dataclasses.replace(self.files, inputs=self.compare, targets="")
+        folders = [
+            Samples(Source(settings)) for settings in (self.files, compared) if settings.inputs
+        ]
+        hue = (saved.settings if saved else self.clustering).hue
         return folders, [
-            samples.scan(hue, self.mean_of, self.fit_side, workdir.cache(name) if workdir else None)
+            samples.scan(
+                hue,
+                self.clustering.mean_of,
+                self.fit_side,
+                workdir.cache(name) if workdir else Cache(None),
+            )
             for name, samples in zip(("inputs", "compared"), folders, strict=False)
         ]
 
     def _groupings(self, names: pd.Series) -> Iterator[Grouping]:
         for spec in items(self.groups):
             if spec == PLACES:
-                yield from places_groupings(Source(self), names, self.semantic_weights, self.search)
+                yield from places_groupings(
+                    Source(self.files), names, self.semantic_weights, self.clustering.search
+                )
             else:
-                yield from read_groupings(spec, names, self.search)
+                yield from read_groupings(spec, names, self.clustering.search)
 
 
 def _add_fits(result: AuditResult, path: str) -> None:

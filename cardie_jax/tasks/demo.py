@@ -28,7 +28,7 @@ _PREFACE = (
 )
 
 
-@dataclasses.dataclass(kw_only=True)
+@dataclasses.dataclass(init=False)
 class DemoConfig(AuditConfig):
     """The settings of `demo`."""
 
@@ -41,14 +41,15 @@ class DemoConfig(AuditConfig):
 
     def run(self, workdir: Workdir) -> list[str]:
         require(
-            not (self.inputs or self.targets), "The demo makes its own images: use --config=audit."
+            not (self.files.inputs or self.files.targets),
+            "The demo makes its own images: use --config=audit.",
         )
         require(0 < self.pairs <= 10_000, "pairs must be from 1 to 10,000.")
         inputs, targets = workdir / "demo/inputs", workdir / "demo/targets"
         for name, before, after in demo_pairs(self.pairs):
             write_image(inputs / name, before)
             write_image(targets / name, after)
-        config = dataclasses.replace(self, inputs=str(inputs), targets=str(targets))
+        config = self.replace(inputs=str(inputs), targets=str(targets))
         return write_audit(*config.analyse(), workdir, preface=_PREFACE)
 
 

@@ -24,7 +24,7 @@ from cardie_jax.files.encoding import writable_name, write_image
 from cardie_jax.files.listing import split_suffix
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.writing import write_table
-from cardie_jax.harness.settings import path_field
+from cardie_jax.harness.settings import group, path_field
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.imaging.operators.conditions import CONDITIONS, condition
@@ -33,11 +33,13 @@ from cardie_jax.report.wording import skipped_findings
 from cardie_jax.wording import count, listing
 
 
-@dataclasses.dataclass(kw_only=True)
-class EnhanceConfig(Task, ReadSettings):
+@dataclasses.dataclass(init=False)
+class EnhanceConfig(Task):
     """The settings of `enhance`."""
 
     writes = ("images", "skipped.csv", "choices.csv")
+
+    files: ReadSettings = group(ReadSettings)
 
     operator: str = path_field()
     """An operator's name, a condition with any strength as in fog:0.5, the workdir of a training
@@ -48,7 +50,7 @@ class EnhanceConfig(Task, ReadSettings):
     """For noise_harder: the profile that says which clusters are rarest; by default the inputs'."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        source = Source(self)
+        source = Source(self.files)
         choices: dict[str, str] = {}
         operator = self._operator(choices)
         stems = Counter(split_suffix(name)[0] for name in source.names)
@@ -100,7 +102,7 @@ class EnhanceConfig(Task, ReadSettings):
     def _rarest(self) -> set[str]:
         """The images of the two least represented clusters."""
         saved = Profile.load(as_path(self.profile)) if self.profile else None
-        measured, profile = label_source(Samples(Source(self)), ProfileSettings(), saved)
+        measured, profile = label_source(Samples(Source(self.files)), ProfileSettings(), saved)
         names = measured.table["image"]
         return set(names[np.isin(profile.label_measured(measured), profile.rarest)])
 

@@ -17,7 +17,7 @@ from cardie_jax.files.listing import RUN_RECORD, list_images, split_suffix
 from cardie_jax.files.parallel import refuse_skipped
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.writing import write_json, write_table
-from cardie_jax.harness.settings import path_field
+from cardie_jax.harness.settings import group, path_field
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.imaging.measures.metrics import score_any_size
@@ -25,11 +25,14 @@ from cardie_jax.report.page import write_page
 from cardie_jax.report.scores import scores_page
 
 
-@dataclasses.dataclass(kw_only=True)
-class EvaluateConfig(Task, ProfileSettings, PairSettings):
+@dataclasses.dataclass(init=False)
+class EvaluateConfig(Task):
     """The settings of `evaluate`."""
 
     writes = ("images.csv", "clusters.csv", "skipped.csv", "summary.json", "report.html")
+
+    files: PairSettings = group(PairSettings)
+    clustering: ProfileSettings = group(ProfileSettings)
 
     outputs: str = path_field()
     """The folder of a method's results, named like the inputs or like the targets; or the
@@ -40,11 +43,11 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
     def run(self, workdir: Workdir) -> list[str]:
         for name in ("inputs", "targets", "outputs"):
             require(getattr(self, name), f"{name} is not set: give the folder of the {name}.")
-        self.check_profile()
+        self.clustering.check_profile()
         saved = Profile.load(as_path(self.profile)) if self.profile else None
-        source = Source(self)
+        source = Source(self.files)
         rows: list[tuple] = []
-        measured, profile = label_source(self._scored(source, rows), self, saved)
+        measured, profile = label_source(self._scored(source, rows), self.clustering, saved)
         images = pd.DataFrame(rows, columns=["image", "target", "output", "psnr", "ssim"])
         images.insert(3, "cluster", profile.label_measured(measured))
         scores = score_clusters(images, profile.minority)
@@ -64,7 +67,9 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
 
         def score(name: str) -> tuple[Sample, tuple[float, float]]:
             paths = folder / outputs[name], source.target_path(name)
-            output, target = read_pair(*paths, linear=self.linear, register=self.register)
+            output, target = read_pair(
+                *paths, linear=self.files.linear, register=self.files.register
+            )
             photo = source.read(name, sample=True)
             return Sample(photo.pixels, photo.size), score_any_size(output.pixels, target.pixels)
 
@@ -83,5 +88,5 @@ class EvaluateConfig(Task, ProfileSettings, PairSettings):
         )
         found, unpaired = pair_names(list(expected.values()), names, partner="output")
         source.skipped += unlisted + unpaired
-        refuse_skipped(source.skipped, self.strict)
+        refuse_skipped(source.skipped, self.files.strict)
         return {name: found[like] for name, like in expected.items() if like in found}

@@ -5,7 +5,7 @@ import math
 
 from cardie_jax.errors import require
 from cardie_jax.files.writing import write_json, write_table
-from cardie_jax.harness.settings import items
+from cardie_jax.harness.settings import group, items
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import write_page
@@ -17,8 +17,8 @@ from cardie_jax.tasks.adverse import AdverseResult
 from cardie_jax.wording import count
 
 
-@dataclasses.dataclass(kw_only=True)
-class RouteConfig(Task, SweepSettings):
+@dataclasses.dataclass(init=False)
+class RouteConfig(Task):
     """The settings of `route`."""
 
     writes = (
@@ -30,6 +30,8 @@ class RouteConfig(Task, SweepSettings):
         "report.html",
     )
     shares_work = True
+
+    sweep: SweepSettings = group(SweepSettings)
 
     leaves: int = 6
     """The most rules that the router may have."""
@@ -48,15 +50,15 @@ class RouteConfig(Task, SweepSettings):
         from cardie_jax.robustness.grid import build_grid
         from cardie_jax.robustness.sweeping import run_sweep
 
-        images, unseen = open_labelled(self), items(self.unseen)
+        images, unseen = open_labelled(self.sweep.files), items(self.unseen)
         require(
             len(images.names) >= self.folds,
             f"{count(len(images.names), 'image')} cannot fill {self.folds} folds: "
             "give more images, or lower folds.",
         )
-        every = dataclasses.replace(self, conditions=f"{self.conditions},{self.unseen}")
+        every = self.sweep.replace(conditions=f"{self.sweep.conditions},{self.unseen}")
         grid = build_grid(every, images)
-        sweep, skipped = run_sweep(grid, images, self, workdir)
+        sweep, skipped = run_sweep(grid, images, self.sweep, workdir)
         fitted = [condition for condition in grid.conditions if condition not in unseen]
         routing = learn_routing(
             sweep, fitted, leaves=self.leaves, folds=self.folds, clean_weight=self.clean_weight
@@ -68,15 +70,15 @@ class RouteConfig(Task, SweepSettings):
         return write_page(workdir / "report.html", routing_page(routing, fitted, *result[:3]))
 
     def _check(self) -> None:
-        self.check_protocol()
+        self.sweep.inference.check_protocol()
         require(self.leaves > 0, "leaves must be 1 or more.")
         require(0 < self.clean_weight < math.inf, "clean_weight must be above 0.")
         require(self.folds >= 2, "folds must be 2 or more.")
-        require(set(items(self.enhancers)) - {NONE}, "A router needs enhancers: name some.")
+        require(set(items(self.sweep.enhancers)) - {NONE}, "A router needs enhancers: name some.")
         require(
-            not self.batch_statistics,
+            not self.sweep.inference.batch_statistics,
             "With batch_statistics an image's score depends on its batch: unset it to route.",
         )
-        fitted = {ORIGINAL, *items(self.conditions)}
+        fitted = {ORIGINAL, *items(self.sweep.conditions)}
         for name in items(self.unseen):
             require(name not in fitted, f"The router is fitted on {name}: take it out of unseen.")

@@ -18,7 +18,7 @@ from cardie_jax.files.hosts import continue_on_lead
 from cardie_jax.files.parallel import progress
 from cardie_jax.files.writing import write_json, write_table
 from cardie_jax.harness.presets import load_config
-from cardie_jax.harness.settings import items
+from cardie_jax.harness.settings import group, items
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import Gallery, write_page
@@ -48,8 +48,8 @@ class Run(NamedTuple):
         return workdir / f"runs/fold{self.fold}/seed{self.seed}/{name}"
 
 
-@dataclasses.dataclass(kw_only=True)
-class StudyConfig(Task, RestorerSettings):
+@dataclasses.dataclass(init=False)
+class StudyConfig(Task):
     """The settings of `resampling_tone` and `resampling_denoise`."""
 
     shares_work = True
@@ -62,6 +62,8 @@ class StudyConfig(Task, RestorerSettings):
         "summary.json",
         "report.html",
     )
+
+    experiment: RestorerSettings = group(RestorerSettings)
 
     arms: str = dataclasses.field(
         default="none,random,semantic,cardie,smooth,dro", metadata=_EXTENDS
@@ -77,11 +79,11 @@ class StudyConfig(Task, RestorerSettings):
         require_choice("protocol", self.protocol, ("fair", "paper"))
         require(self.seeds > 0, "seeds must be 1 or more.")
         settings = self._as_in_paper() if self.protocol == "paper" else self
-        settings.check(items(self.arms))
+        settings.experiment.check(items(self.arms))
 
         from cardie_jax.experiments.trainer import Trainer
 
-        trainer = Trainer(settings)
+        trainer = Trainer(settings.experiment)
         runs = settings.plan_runs(trainer)
         done = [
             _finish(trainer, run, workdir) for run in progress(runs, "Study", len(runs), "runs")
@@ -93,25 +95,36 @@ class StudyConfig(Task, RestorerSettings):
         """Every run, so that a mistake in any arm shows before the first one trains."""
         fair = self.protocol == "fair"
         splits = [
-            trainer.planner.split(k) for k in range(self.folds if fair and self.rotates else 1)
+            trainer.planner.split(k)
+            for k in range(
+                self.experiment.planning.folds if fair and self.experiment.planning.rotates else 1
+            )
         ]
-        require(splits[0].indices(TEST), f"split={self.split} has no test images: mark some.")
-        seeds = range(self.seed, self.seed + self.seeds)
+        require(
+            splits[0].indices(TEST),
+            f"split={self.experiment.planning.split} has no test images: mark some.",
+        )
+        seeds = range(self.experiment.training.seed, self.experiment.training.seed + self.seeds)
         arms = dict.fromkeys([BASELINE, *items(self.arms)])
         runs = []
         for seed, (fold, split), arm in itertools.product(seeds, enumerate(splits), arms):
             plan = trainer.planner.plan(split, arm, seed)
-            steps = self.total_steps(int((split.trained if fair else plan.repeats).sum()))
+            steps = self.experiment.training.total_steps(
+                int((split.trained if fair else plan.repeats).sum())
+            )
             runs.append(Run(arm, fold, seed, split, plan, steps))
         return runs
 
     def _as_in_paper(self) -> "StudyConfig":
-        require(not self.steps, "protocol=paper trains for equal epochs: set steps=0.")
-        printed = {name: getattr(load_config("audit_paper"), name) for name in ("hue", "mean_of")}
-        harder = self.harder or not (self.targets or self.dataset)
-        return dataclasses.replace(
-            self, **printed, split="random", seeds=1, semantic="places365", harder=harder
+        require(
+            not self.experiment.training.steps,
+            "protocol=paper trains for equal epochs: set steps=0.",
         )
+        printed = {name: getattr(load_config("audit_paper"), name) for name in ("hue", "mean_of")}
+        harder = self.experiment.harder or not (
+            self.experiment.files.targets or self.experiment.files.dataset
+        )
+        return self.replace(**printed, split="random", seeds=1, semantic="places365", harder=harder)
 
 
 def _finish(trainer: "Trainer", run: Run, workdir: Workdir) -> pd.DataFrame:

@@ -6,14 +6,15 @@ from cardie_jax.analysis.splits import TEST
 from cardie_jax.experiments.settings import ClassifierSettings
 from cardie_jax.files.hosts import continue_on_lead
 from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.settings import group
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import write_page
 from cardie_jax.report.training import classifier_page
 
 
-@dataclasses.dataclass(kw_only=True)
-class ClassifierConfig(Task, ClassifierSettings):
+@dataclasses.dataclass(init=False)
+class ClassifierConfig(Task):
     """The settings of `train_classifier`."""
 
     writes = (
@@ -28,14 +29,16 @@ class ClassifierConfig(Task, ClassifierSettings):
     )
     shares_work = True
 
+    experiment: ClassifierSettings = group(ClassifierSettings)
+
     def run(self, workdir: Workdir) -> list[str]:
-        self.check()
+        self.experiment.check()
 
         from cardie_jax.experiments.trainer import ClassifierTrainer
 
-        trainer = ClassifierTrainer(self)
-        split = trainer.planner.split(self.fold)
-        plan = trainer.planner.plan(split, self.resample, self.seed)
+        trainer = ClassifierTrainer(self.experiment)
+        split = trainer.planner.split(self.experiment.fold)
+        plan = trainer.planner.plan(split, self.experiment.resample, self.experiment.training.seed)
         trained = trainer.train(split, plan, (workdir / "checkpoints").parent)
         continue_on_lead()
 
@@ -48,6 +51,11 @@ class ClassifierConfig(Task, ClassifierSettings):
         write_table(workdir / "skipped.csv", trainer.skipped)
         write_json(workdir / "summary.json", summary)
         page = classifier_page(
-            self.network, images, hits, trained.history, trained.best_step, trainer.skipped
+            self.experiment.training.network,
+            images,
+            hits,
+            trained.history,
+            trained.best_step,
+            trainer.skipped,
         )
         return write_page(workdir / "report.html", page)
