@@ -1,13 +1,18 @@
 """A report is a `Page` of blocks, rendered to one self-contained HTML file."""
 
+import base64
 import dataclasses
+import hashlib
+import html
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jinja2
 
 from cardie_jax.files.writing import write_bytes
+
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 class Text(NamedTuple):
@@ -62,11 +67,22 @@ class Gallery(NamedTuple):
     rows: dict[str, list[Picture]]
 
 
-Block = Text | Table | Plot | Gallery
+class Templated(Protocol):
+    """A block that `templates/<template>.html` renders, where it is called `block`.
+
+    The page also includes `<template>.css` and `<template>.js` once, if they exist. No other
+    script may run, so a template cannot use inline handlers such as `onclick`.
+    """
+
+    @property
+    def template(self) -> str: ...
+
+
+Block = Text | Table | Plot | Gallery | Templated
 
 
 class Section(NamedTuple):
-    """A heading and what stands below it. One without blocks is left out."""
+    """A heading and its blocks. A section without blocks is left out."""
 
     title: str
     blocks: Sequence[Block]
@@ -82,17 +98,51 @@ class Page:
     preface: str = ""
 
 
-def render(page: Page) -> str:
-    """The page as HTML, with all text escaped."""
+class Reported:
+    """The base of a command's result, which a notebook shows as its report.
+
+    A subclass either sets `page` or overrides `report`, to draw the page only when it is shown.
+    """
+
+    page: Page | None = None
+
+    def report(self) -> Page | None:
+        """The result's report."""
+        return self.page
+
+    def _repr_html_(self) -> str | None:
+        if (page := self.report()) is None:
+            return None
+        content = html.escape(render(page, base="about:srcdoc"))
+        return (
+            f'<iframe srcdoc="{content}" title="{html.escape(page.title)}" '
+            'style="width: 100%; height: 720px; border: 0; resize: vertical"></iframe>'
+        )
+
+
+def render(page: Page, base: str = "") -> str:
+    """The page as HTML, with all text escaped. Links within it start with the address `base`."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("page.html").render(page=page)
+    script = _assets(page, ".js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return environment.get_template("page.html").render(
+        page=page, base=base, style=_assets(page, ".css"), script=script, script_digest=digest
+    )
+
+
+def _assets(page: Page, suffix: str) -> str:
+    """The style sheets or scripts of the page and of its `Templated` blocks, as one text."""
+    blocks = (block for section in page.sections for block in section.blocks)
+    names = dict.fromkeys(["page", *(getattr(block, "template", "page") for block in blocks)])
+    paths = (_TEMPLATES / f"{name}{suffix}" for name in names)
+    return "".join(path.read_text(encoding="utf-8") for path in paths if path.exists())
 
 
 def write_page(path: Path, page: Page) -> list[str]:
