@@ -45,6 +45,15 @@ def find_scenes(*views: Shaped[np.ndarray, "n 16 16"]) -> Int[np.ndarray, " n"]:
     return np.unique(_roots(scenes, index), return_inverse=True)[1]
 
 
+def join_scenes(
+    scenes: Int[np.ndarray, " n"], a: Int[np.ndarray, " m"], b: Int[np.ndarray, " m"]
+) -> Int[np.ndarray, " n"]:
+    """Merges the scenes of images `a[k]` and `b[k]`, and numbers them by their lowest number."""
+    parents = np.arange(scenes.max() + 1)
+    _join(parents, scenes[a], scenes[b])
+    return np.unique(_roots(parents, scenes), return_inverse=True)[1]
+
+
 def scene_folds(scenes: Int[np.ndarray, " n"], folds: int, seed: int = 0) -> Int[np.ndarray, " n"]:
     """Deals whole scenes, largest first, each to the fold that has the fewest images so far."""
     _, index, sizes = np.unique(scenes, return_inverse=True, return_counts=True)

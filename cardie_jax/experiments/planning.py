@@ -26,6 +26,7 @@ from cardie_jax.auditing.scan import Sample, scan
 from cardie_jax.auditing.scenes import scenes_of
 from cardie_jax.auditing.semantics import NETWORKS, describe_content, group_content
 from cardie_jax.errors import UserError, require
+from cardie_jax.experiments.first_rules import first_scenes, first_thumbnails
 from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import join_rows, read_table
@@ -36,7 +37,10 @@ from cardie_jax.wording import count
 Views = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
 """Gives an image by its index, followed by its target if it has one."""
 
-_SPLITS = "scenes", "random", "dataset"
+RULES = 2
+"""The version of the rules that find scenes, splits and clusters. A run resumes under its own."""
+
+_SPLITS = "auto", "scenes", "random", "dataset"
 _PARTS = {TRAIN: TRAIN, VALIDATION: VALIDATION, TEST: TEST}
 _PARTS |= {"training": TRAIN, "val": VALIDATION, "valid": VALIDATION, "dev": VALIDATION}
 
@@ -47,9 +51,10 @@ class PlanSettings(Settings):
 
     clustering: ProfileSettings = group(ProfileSettings)
 
-    split: str = path_field("scenes")
-    """scenes, which keeps near-duplicates together; random; dataset, for the set's own splits; or
-    a CSV file with an image and a split (train, validation or test) in each row."""
+    split: str = dataclasses.field(default="auto", metadata={"path": True, "was": "scenes"})
+    """scenes, which keeps each scene in one part; random; dataset, for the set's own splits; auto,
+    for dataset if the set has splits and else scenes; or a CSV file with an image and a split
+    (train, validation or test) in each row."""
     folds: int = 4
     """The test part is one of this many, unless the split is given."""
     validation_share: float = 0.1
@@ -62,7 +67,7 @@ class PlanSettings(Settings):
     @property
     def rotates(self) -> bool:
         """Whether each fold has another test part."""
-        return self.split in ("scenes", "random")
+        return self.split in ("auto", "scenes", "random")
 
     def check_plan(self, strategies: Iterable[str], fold: int = 0) -> None:
         """Refuses values that mean nothing, and `strategies` that cannot be followed."""
@@ -74,7 +79,7 @@ class PlanSettings(Settings):
         _require_name_or_file("semantic", self.semantic, NETWORKS)
         for text in strategies:
             if grouping := Strategy.parse(text).grouping:
-                rules = ("none", "random", "smooth", "dro") if grouping == text else ()
+                rules = ("none", "random", "smooth", "dro", "relight") if grouping == text else ()
                 names = ("cardie", "operator", "semantic", *rules)
                 _require_name_or_file("The resampling", grouping, names)
 
@@ -109,16 +114,32 @@ class Planner:
         table: Each image's name (`image`), and the `split` that the set itself puts it in.
         views: Reads the images.
         settings: Checked already.
+        rules: The version of the rules, for a run that resumes from an earlier release.
+
+    Attributes:
+        split_name: The setting `split`, with `auto` resolved.
     """
 
-    def __init__(self, table: pd.DataFrame, views: Views, settings: PlanSettings) -> None:
-        self._table, self._views, self._settings = table, views, settings
+    def __init__(
+        self, table: pd.DataFrame, views: Views, settings: PlanSettings, rules: int = RULES
+    ) -> None:
+        self._table, self._views, self._settings, self._rules = table, views, settings, rules
+        self.split_name = self._resolve(settings.split)
         self._measured = self._scan(range(len(table)))
-        self._scenes = scenes_of(self._measured)
+        if rules == 1:
+            thumbnails = thread_map(lambda i: first_thumbnails(views(i)), range(len(table)))
+            self._scenes = first_scenes(np.stack(list(thumbnails)))
+        else:
+            self._scenes = scenes_of(self._measured)
 
-    def split(self, fold: int = 0) -> Split:
-        """Holds out a test part, then finds the clusters without it."""
-        parts = self._parts(fold)
+    @property
+    def rotates(self) -> bool:
+        """Whether each fold has another test part."""
+        return self.split_name in ("scenes", "random")
+
+    def split(self, fold: int = 0, parts: Parts | None = None) -> Split:
+        """Holds out a test part, or takes a resumed run's `parts`, then clusters the rest."""
+        parts = self._parts(fold) if parts is None else parts
         training = self._scan(np.flatnonzero(parts == TRAIN).tolist())
         profile, _ = fit_profile(training, self._settings.clustering)
         clusters = profile.label_measured(self._measured)
@@ -130,6 +151,13 @@ class Planner:
         strategy = Strategy.parse(resample)
         groups = self._groups(split, strategy.grouping or self._settings.clustering.clusters)
         return strategy.plan(split.trained, groups, self._settings.clustering, seed)
+
+    def _resolve(self, split: str) -> str:
+        if split != "auto":
+            return split
+        own = set(self._table["split"].map(_PARTS))
+        has_splits = self._rules > 1 and TRAIN in own and own & {VALIDATION, TEST}
+        return "dataset" if has_splits else "scenes"
 
     def _scan(self, indices: Sequence[int]) -> Measurements:
         def sample(index: int) -> tuple[str, Sample]:
@@ -144,19 +172,20 @@ class Planner:
 
     def _parts(self, fold: int) -> Parts:
         s = self._settings
-        units = np.arange(len(self._table)) if s.split == "random" else self._scenes
-        parts = hold_out_fold(units, s.folds, fold) if s.rotates else self._given_parts()
+        units = np.arange(len(self._table)) if self.split_name == "random" else self._scenes
+        parts = hold_out_fold(units, s.folds, fold) if self.rotates else self._given_parts()
         parts = with_validation(parts, units, s.validation_share)
-        for part in (TRAIN, VALIDATION, TEST)[: 2 + s.rotates]:
+        for part in (TRAIN, VALIDATION, TEST)[: 2 + self.rotates]:
             require(
                 part in parts,
-                f"split={s.split} leaves no {part} image among {count(len(parts), 'image')} of "
-                f"{count(self._scenes.max() + 1, 'distinct scene')}: give more, or another split.",
+                f"The split “{self.split_name}” leaves no {part} image among "
+                f"{count(len(parts), 'image')} of {count(self._scenes.max() + 1, 'distinct scene')}"
+                ": give more, or another split.",
             )
         return parts
 
     def _given_parts(self) -> Parts:
-        if self._settings.split == "dataset":
+        if self.split_name == "dataset":
             return self._table["split"].map(_PARTS).fillna(UNUSED).to_numpy(object)
         table = read_table(self._settings.split)
         column = table.column("split", "part", "set", "subset")
