@@ -3,19 +3,23 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
+from jaxtyping import Shaped
 
 from cardie_jax.data.pairing import pair_folders
 from cardie_jax.data.registration import register_pair
 from cardie_jax.errors import require
 from cardie_jax.files.decoders import UnreadableImage
-from cardie_jax.files.listing import list_images, skipped_table
+from cardie_jax.files.listing import Skipped, list_images, skipped_table
 from cardie_jax.files.parallel import map_images, refuse_skipped
 from cardie_jax.files.paths import as_path, stamp_all
 from cardie_jax.files.reading import Photo, read_photo
+from cardie_jax.files.scales import check_scale
 from cardie_jax.harness.settings import path_field
+from cardie_jax.imaging.picture import picture_mask
 
 R = TypeVar("R")
 
@@ -25,13 +29,21 @@ class ReadSettings:
     """Where the images are, and how to read them."""
 
     inputs: str = path_field()
-    """The folder of images; subfolders count."""
+    """The folder of images, with its subfolders, or one file."""
     linear: bool = False
     """Untagged 16-bit and float files hold linear light, not sRGB-encoded values."""
+    white: float = 0.0
+    """The value that means white in 16-bit and float files, such as 4095 for 12-bit data or 255
+    for floats on that scale; 0 means 65535 and 1."""
     strict: bool = False
     """Stop at a file that cannot be used, instead of listing it in skipped.csv."""
     threads: int = dataclasses.field(default=0, metadata={"affects_results": False})
     """Threads that decode; 0 means one per core, up to 16."""
+
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """The settings that decide a file's pixels, as keywords of `read_photo` and `read_pair`."""
+        return {"linear": self.linear, "white": float(self.white)}
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -52,6 +64,7 @@ class Source:
     Attributes:
         names: The sorted paths below `inputs` of the images to read.
         targets: The path below `targets` of each one's target; empty without targets.
+        shots: For each name that is a video's frame, a label that its whole shot shares.
         skipped: The files left out so far.
     """
 
@@ -59,17 +72,35 @@ class Source:
         require(settings.inputs, "No images were given: set inputs to their folder.")
         require(settings.threads >= 0, "threads cannot be negative: use 0 for one per core.")
         self.settings = PairSettings(**_pair_fields(settings))
-        self.inputs = as_path(settings.inputs)
+        self.inputs, self._target_folder = as_path(settings.inputs), as_path(self.settings.targets)
         self.targets: dict[str, str] = {}
-        self._target_folder = as_path(self.settings.targets)
-        if self.settings.targets:
-            self.targets, self.skipped = pair_folders(
-                self.inputs, self._target_folder, self.settings.pair
-            )
-            self.names = sorted(self.targets)
-        else:
-            self.names, self.skipped = list_images(self.inputs)
+        self.shots: dict[str, str] = {}
+        self.names, self.skipped = self._find_files()
         refuse_skipped(self.skipped, settings.strict)
+        sides = (self.inputs, self.names), (self._target_folder, list(self.targets.values()))
+        check_scale(*sides, white=settings.white)
+
+    def _find_files(self) -> tuple[list[str], list[Skipped]]:
+        if self.inputs.is_file():
+            return [self._single_file()], []
+        if not self.settings.targets:
+            return list_images(self.inputs)
+        self.targets, skipped = pair_folders(self.inputs, self._target_folder, self.settings.pair)
+        return sorted(self.targets), skipped
+
+    def _single_file(self) -> str:
+        """Points the folders at the parents of one input and its target, and returns its name."""
+        self.inputs, name = self.inputs.parent, self.inputs.name
+        if self.settings.targets:
+            target = self._target_folder
+            require(target.is_file(), f"inputs is one file, so targets must be too, not {target}.")
+            self._target_folder, self.targets = target.parent, {name: target.name}
+        return name
+
+    @property
+    def reading_key(self) -> str:
+        """Changes with every setting that changes the pixels read; for the keys of caches."""
+        return repr((self.settings.decoding, self.settings.register))
 
     def skipped_table(self) -> pd.DataFrame:
         """The rows of skipped.csv."""
@@ -86,14 +117,12 @@ class Source:
 
     def read(self, name: str, *, sample: bool = False) -> Photo:
         """One input, whole or as the pixels of `pick_sample`."""
-        return read_photo(self.inputs / name, linear=self.settings.linear, sample=sample)
+        return read_photo(self.inputs / name, sample=sample, **self.settings.decoding)
 
     def read_pair(self, name: str) -> tuple[Photo, Photo]:
         """One input and its target, of equal size."""
-        linear, register = self.settings.linear, self.settings.register
-        return read_pair(
-            self.inputs / name, self.target_path(name), linear=linear, register=register
-        )
+        paths = self.inputs / name, self.target_path(name)
+        return read_pair(*paths, register=self.settings.register, **self.settings.decoding)
 
     def map(
         self,
@@ -115,24 +144,34 @@ def _pair_fields(settings: ReadSettings) -> dict:
 
 
 def read_pair(
-    image: Path, target: Path, *, linear: bool = False, register: bool = False
+    image: Path, target: Path, *, linear: bool = False, white: float = 0, register: bool = False
 ) -> tuple[Photo, Photo]:
-    """Reads an input and its target, of equal size.
+    """Reads an input and its target, of equal size and with one mask: the picture that both show.
 
-    `register` finds the shift between the two and crops both to what they share.
+    `register` aligns the two and crops both to their overlap.
     """
-    before = read_photo(image, linear=linear)
+    before = read_photo(image, linear=linear, white=white)
     try:
-        after = read_photo(target, linear=linear)
+        after = read_photo(target, linear=linear, white=white)
     except UnreadableImage as error:
         raise UnreadableImage(f"its partner {target.name} cannot be used: {error}") from error
     if register:
         first, second = register_pair(before.pixels, after.pixels)
-        return before._replace(pixels=first), after._replace(pixels=second)
+        before, after = _with_pixels(before, first), _with_pixels(after, second)
     if before.pixels.shape != after.pixels.shape:
         sizes = " and ".join(f"{p.pixels.shape[1]}×{p.pixels.shape[0]}" for p in (before, after))
         raise UnreadableImage(
             f"the pair's sizes differ, {sizes}: register=True aligns and crops a pair "
             "that differs by a border"
         )
-    return before, after
+    masks = [photo.mask for photo in (before, after) if photo.mask is not None]
+    shared = np.logical_and.reduce(masks) if masks else None
+    mask = shared if shared is not None and shared.any() else None
+    return before._replace(mask=mask), after._replace(mask=mask)
+
+
+def _with_pixels(photo: Photo, pixels: Shaped[np.ndarray, "h w 3"]) -> Photo:
+    """The photo after registration; if that moved it, its bars are found again."""
+    if np.array_equal(pixels, photo.pixels):
+        return photo
+    return photo._replace(pixels=pixels, mask=picture_mask(pixels), alpha=None)

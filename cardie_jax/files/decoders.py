@@ -1,8 +1,10 @@
 """Which library decodes which format. Decoders return pixels exactly as they were stored."""
 
+import contextlib
 import io
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +35,7 @@ UNREAD_SUFFIXES = _suffixes(
     "qoi sgi svg tga xcf"
 )
 IMAGE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
+VIDEO_SUFFIXES = _suffixes("3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv y4m")
 
 _TIFF = re.compile(rb"II[*+]\x00|MM\x00[*+]")
 _CONVERT = "convert it to TIFF or PNG"
@@ -51,6 +54,27 @@ class Stored(NamedTuple):
     orientation: int = 1
     developed: bool = False
     """Whether the pixels are known to be sRGB although they carry no profile."""
+    alpha: Shaped[np.ndarray, "h w"] | None = None
+    full_scale: bool = False
+    """Whether the file states its own white level, so that the setting `white` does not apply."""
+
+
+def is_video(name: str) -> bool:
+    """Whether a file's extension is that of a video."""
+    return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
+
+
+def read_bytes(path: Path) -> bytes:
+    """The content of an image file."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UnreadableImage(f"the file cannot be opened ({error.strerror})") from error
+
+
+def read_stored(path: Path) -> Stored:
+    """Decodes a file's first page."""
+    return decode(read_bytes(path), path.suffix)
 
 
 def decode(data: bytes, suffix: str) -> Stored:
@@ -66,6 +90,17 @@ def decode(data: bytes, suffix: str) -> Stored:
         raise UnreadableImage(
             f"the {name} file is cut short, damaged, or of a kind that is not read: save it again"
         ) from error
+
+
+def is_deep(data: bytes) -> bool:
+    """Whether a file may have more than 8 bits, judged by its header alone."""
+    if data.startswith(b"\x89PNG"):
+        return data[24:25] == b"\x10"
+    if _TIFF.match(data):
+        with contextlib.suppress(pyvips.Error):
+            return pyvips.Image.new_from_buffer(data, "").format != "uchar"
+        return True
+    return data.startswith((b"P2", b"P3", b"P5", b"P6"))
 
 
 def _choose(data: bytes, suffix: str) -> tuple[str, Callable[[bytes], Stored]]:
@@ -106,9 +141,9 @@ def _vips(data: bytes, fail_on: str = "error") -> Stored:
     if image.format not in ("uchar", "ushort", "float", "double"):
         raise UnreadableImage(f"pixels of type {image.format} have no white level: save as 16-bit")
     pixels = image.numpy().reshape(image.height, image.width, image.bands)
-    return Stored(
-        _without_alpha(pixels, image.interpretation == "cmyk"), icc, orientation, developed
-    )
+    colors = _without_alpha(pixels, image.interpretation == "cmyk")
+    alpha = pixels[..., colors.shape[-1]] if colors.shape != pixels.shape else None
+    return Stored(colors, icc, orientation, developed, alpha)
 
 
 def _jpeg(data: bytes) -> Stored:
@@ -144,7 +179,7 @@ def _netpbm(data: bytes) -> Stored:
             return Stored(np.where(values, 0, 255).astype(np.uint8))
         dtype = np.uint8 if file.maxval <= 255 else np.uint16
         scale = np.float32(np.iinfo(dtype).max / file.maxval)
-    return Stored(np.rint(values * scale).astype(dtype))
+    return Stored(np.rint(values * scale).astype(dtype), full_scale=file.maxval != 65535)
 
 
 def _heic(data: bytes) -> Stored:
@@ -170,7 +205,7 @@ def _raw(data: bytes) -> Stored:
             no_auto_bright=True,
             adjust_maximum_thr=0.0,  # Keeps white at the sensor's limit, not the photo's peak.
         )
-    return Stored(_without_alpha(pixels), developed=True)
+    return Stored(_without_alpha(pixels), developed=True, full_scale=True)
 
 
 _FORMATS: list[tuple[str, re.Pattern[bytes], Callable[[bytes], Stored]]] = [

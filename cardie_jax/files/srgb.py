@@ -13,7 +13,7 @@ _PROFILE_CHANNELS = {b"GRAY": 1, b"RGB ": 3, b"CMYK": 4}
 
 
 def to_srgb(
-    pixels: Shaped[np.ndarray, "h w channels"], icc: bytes | None, *, linear: bool
+    pixels: Shaped[np.ndarray, "h w channels"], icc: bytes | None, *, linear: bool = False
 ) -> Shaped[np.ndarray, "h w 3"]:
     """Converts grey, RGB or CMYK pixels to sRGB of the same dtype.
 

@@ -5,10 +5,11 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from numpy.typing import DTypeLike
 
 from cardie_jax.imaging.color import AnyArray, ArrayT
+from cardie_jax.imaging.picture import bounding_box
 
 GRID = 128
 """Descriptors see this many pixels along each side of an image."""
@@ -26,13 +27,37 @@ def pick_grid(images: ArrayT, size: int = GRID) -> ArrayT:
     return take_pixels(images, centres(height, size), centres(width, size))
 
 
-def pick_sample(images: ArrayT) -> ArrayT:
+def pick_sample(images: ArrayT, mask: Bool[np.ndarray, "h w"] | None = None) -> ArrayT:
     """`pick_grid`, followed by the next row and column after every fourth one.
 
     The neighbours, which noise is measured on, make the result 160×160.
+
+    Args:
+        images: Of shape (..., h, w, channels).
+        mask: A `picture_mask`. The grid then spans the picture, and takes no pixel outside it.
     """
+    if mask is not None:
+        rows, columns = bounding_box(mask)
+        images, visible = images[..., rows, columns, :], mask[rows, columns]
+        if not visible.all():
+            y, x = _visible_positions(visible)
+            return images[..., y, x, :]
     height, width = images.shape[-3:-1]
     return take_pixels(images, _fixed_positions(height), _fixed_positions(width))
+
+
+def _visible_positions(mask: Bool[np.ndarray, "h w"]) -> tuple[Int[np.ndarray, "160 160"], ...]:
+    """The rows and columns of a sample whose hidden grid points repeat the visible ones evenly."""
+    height, width = mask.shape
+    grid = centres(height, GRID)[:, None] * width + centres(width, GRID)
+    seen = mask.ravel()[grid]
+    visible = grid[seen] if seen.any() else np.flatnonzero(mask)
+    grid[~seen] = visible[centres.__wrapped__(len(visible), np.count_nonzero(~seen))]
+    source = np.r_[:GRID, :GRID:4]
+    step = np.arange(len(source)) >= GRID
+    y, x = np.divmod(grid[np.ix_(source, source)], width)
+    next_y, next_x = (y + step[:, None]).clip(max=height - 1), (x + step).clip(max=width - 1)
+    return np.where(mask[next_y, next_x], next_y, y), np.where(mask[next_y, next_x], next_x, x)
 
 
 def take_pixels(images: ArrayT, rows: Int[AnyArray, " y"], columns: Int[AnyArray, " x"]) -> ArrayT:
