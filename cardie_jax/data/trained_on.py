@@ -1,0 +1,91 @@
+"""Finds the images that a trained model has seen, on which its scores flatter it."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from cardie_jax.analysis.splits import TRAIN, VALIDATION
+from cardie_jax.data.layouts import LAYOUTS, DatasetSettings
+from cardie_jax.errors import UserError
+from cardie_jax.files.listing import RUN_RECORD, split_suffix
+from cardie_jax.files.paths import as_path
+from cardie_jax.files.tables import read_table
+
+
+def trained_on(workdir: str | Path, folder: Path | None, names: Collection[str]) -> set[str]:
+    """The `names` that were in the training or validation part of the run in `workdir`.
+
+    A file counts if it has the bytes of one of that run's inputs or targets, so copies and
+    renamed files are found. If the run's files are gone, or it read a prepared set, the names
+    are compared instead. A run that started from another run's weights has seen its images too.
+
+    Args:
+        workdir: Any path or name. One that is not a finished training's gives the empty set.
+        folder: The folder that holds `names`, or None for the examples of a prepared set.
+        names: The images to look for.
+    """
+    found: set[str] = set()
+    visited, run = set(), as_path(workdir).resolve()
+    while run not in visited and (config := run_settings(run)):
+        visited.add(run)
+        seen = _seen_names(run)
+        files = _files_of(seen, config) if folder else []
+        found |= _same_bytes(files, folder, names) if folder and files else _same_name(seen, names)
+        if isinstance(config.get("init"), str) and config["init"]:
+            run = as_path(config["init"]).resolve()
+    return found
+
+
+def run_settings(workdir: Path) -> dict[str, Any]:
+    """The settings that a workdir records; empty for any other path."""
+    record = workdir / RUN_RECORD
+    return json.loads(record.read_bytes())["config"] if record.is_file() else {}
+
+
+def _seen_names(workdir: Path) -> list[str]:
+    if not (workdir / "images.csv").is_file() or not (workdir / "checkpoints").is_dir():
+        return []
+    table = read_table(workdir / "images.csv")
+    return table.names()[table.cells[table.column("part")].isin([TRAIN, VALIDATION])].tolist()
+
+
+def _files_of(seen: Collection[str], config: Mapping[str, Any]) -> list[Path]:
+    """The inputs and targets called `seen`; none unless all are still where the run read them."""
+    known = {field.name for field in dataclasses.fields(DatasetSettings)}
+    settings = DatasetSettings(**{name: config[name] for name in known & config.keys()})
+    try:
+        entries = LAYOUTS[settings.dataset](settings).entries if seen else {}
+        return [path for name in seen for path in entries[name][:2] if path]
+    except (KeyError, UserError):
+        return []
+
+
+def _same_bytes(files: Collection[Path], folder: Path, names: Collection[str]) -> set[str]:
+    """Reads only the files that are not in both lists and have a size that is."""
+    paths = {path.resolve() for path in files if path.is_file()}
+    found = {name for name in names if (folder / name).resolve() in paths}
+    rest = {name: _size(folder / name) for name in names if name not in found}
+    sizes = set(rest.values())
+    contents = {(size, _digest(path)) for path in paths if (size := _size(path)) in sizes}
+    sizes = {size for size, _ in contents}
+    return found | {
+        name
+        for name, size in rest.items()
+        if size in sizes and (size, _digest(folder / name)) in contents
+    }
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else -1
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def _same_name(seen: Collection[str], names: Collection[str]) -> set[str]:
+    stems = {split_suffix(name)[0] for name in seen}
+    return {name for name in names if split_suffix(name)[0] in stems}
