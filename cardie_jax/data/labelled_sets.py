@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Shaped
 
 from cardie_jax.analysis.detection import Objects
-from cardie_jax.data.labels import Labels, read_labels
+from cardie_jax.data.labels import Labels, read_labels, renamed
 from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.data.source import ReadSettings, Source
 from cardie_jax.errors import require, require_choice
@@ -28,7 +29,11 @@ class LabelSettings(ReadSettings):
     """Which labelled images to score."""
 
     labels: str = path_field()
-    """A CSV file of images and labels, or COCO annotations; by default folders name classes."""
+    """A CSV file or list of images and classes, COCO's JSON, YOLO's data.yaml, or a folder of
+    YOLO's or VOC's files; by default folders name the classes."""
+    class_map: str = path_field()
+    """Renames the labels' classes, as in van:car, or leaves one out, as in rider:. For numbered
+    labels also from_0, from_1, coco_ids, or a file of names."""
     dataset: str = ""
     """In place of inputs, the name or folder of a prepared tfds set: imagenet2012, coco/2017."""
     split: str = "validation"
@@ -46,6 +51,8 @@ class LabelledSet:
     labels: Labels
     pixels: Callable[[str], Shaped[np.ndarray, "h w 3"]]
     stamp: Callable[[str], str]
+    folder: Path | None = None
+    """The folder that the names are relative to; None for a prepared set."""
 
     @property
     def names(self) -> list[str]:
@@ -86,13 +93,14 @@ def open_labelled(settings: LabelSettings) -> LabelledSet:
 
 def _folder(settings: LabelSettings) -> LabelledSet:
     source = Source(settings)
-    classes, truths, skipped = read_labels(settings.labels, source.names)
-    refuse_skipped(skipped, settings.strict)
-    chosen = dict(_spaced(list(truths.items()), settings.limit))
+    labels = read_labels(settings.labels, source.names, source.inputs, settings.class_map)
+    refuse_skipped(labels.skipped, settings.strict)
+    chosen = dict(_spaced(list(labels.truths.items()), settings.limit))
     return LabelledSet(
-        Labels(classes, chosen, source.skipped + skipped),
+        labels._replace(truths=chosen, skipped=source.skipped + labels.skipped),
         lambda name: source.read(name).pixels,
         lambda name: f"{stamp(source.inputs / name)}:{settings.linear}",
+        source.inputs,
     )
 
 
@@ -125,6 +133,9 @@ def _prepared(settings: LabelSettings) -> LabelledSet:
 
     label = features["label"] if "label" in features else features["objects"]["label"]
     labels = _stored_labels(_spaced(names, settings.limit), record, label.names)
+    if "label" not in features:
+        labels = labels._replace(order=labels.classes)
+    labels = renamed(labels, settings.class_map)
     version = f"{builder.info.full_name}:{int(builder.info.dataset_size)}"
     return LabelledSet(labels, lambda n: decode_photo(record(n)["image"]).pixels, lambda _: version)
 

@@ -7,8 +7,9 @@ import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,9 +18,12 @@ from cardie_jax.errors import UserError, require
 from cardie_jax.files.listing import split_suffix
 from cardie_jax.files.paths import as_path
 
+K = TypeVar("K", bound=Hashable)
+
 MAX_BYTES = 2**30
-_NAME_COLUMN = re.compile(r"(image|img|file|photo|input)?_?(name|path|file|filename)?s?")
+_NAME_COLUMN = re.compile(r"(image|img|file|photo|input)?_?(name|path|file|filename)?s?|image_?id")
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_FLAGS = "true", "false"
 _BLANK = ("", "nan", "na", "n/a", "#n/a", "null")
 _FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!")
 
@@ -74,11 +78,21 @@ class CsvTable:
         return values
 
     def categories(self, column: str) -> pd.Series:
-        """A column of labels, missing for a blank. Case, spacing and 1 or 1.0 do not matter."""
+        """A column of labels as text, missing for a blank. Case and spacing do not matter.
+
+        1.0 is 1 unless the column has fractions, so 1.1 and 1.10 stay apart. NA and its like
+        are missing only in a column of whole numbers, and TRUE is 1 only beside digits.
+        """
         self.refuse(column, self.cells[column].isin(_FORMULA_ERRORS), "is a spreadsheet's error")
-        values, is_text = self.as_numbers(column)
-        numbers = values.map("{:.15g}".format, na_action="ignore").astype("str")
-        text = self.cells[column].where(is_text, numbers)
+        text = self.cells[column].mask(self.cells[column].isin(["", "#N/A"]))
+        words = _plain(text)
+        whole = words.str.fullmatch(r"-?\d+([.,]0+)?")
+        if not (words.str.fullmatch(r"-?\d*[.,]\d+") & ~whole).any():
+            text = text.mask(whole, words.str.replace(r"[.,]0+$", "", regex=True))
+        if text.isin(["0", "1"]).any() and (text.isin(["0", "1"]) | words.isin(_FLAGS)).all():
+            text = text.mask(words.isin(_FLAGS), words.map(_TRUTH))
+        if whole.any() and (whole | words.isin(_BLANK) | text.isna()).all():
+            text = text.where(whole)
         return text.groupby(_plain(text)).transform("min")
 
     def keywords(self, column: str) -> pd.Series:
@@ -99,6 +113,17 @@ def column_key(title: str) -> str:
     return re.sub(r"[\s_-]+", "_", title.strip().lower())
 
 
+def read_text(path: Path, kind: str = "text") -> str:
+    """The content of a UTF-8 file. `kind` names its format in messages."""
+    try:
+        require(path.stat().st_size <= MAX_BYTES, f"{path} is above the limit of 1 GiB: split it.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; give a {kind} file.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text: save it as {kind} UTF-8.") from error
+
+
 def read_table(path: str | Path, implied: Sequence[str] = ()) -> CsvTable:
     """Reads a UTF-8 table with commas, semicolons, tabs or bars, below any title lines.
 
@@ -106,17 +131,12 @@ def read_table(path: str | Path, implied: Sequence[str] = ()) -> CsvTable:
     names most of them.
     """
     path = as_path(path)
+    text = read_text(path, "CSV")
     try:
-        require(path.stat().st_size <= MAX_BYTES, f"{path} is above the limit of 1 GiB: split it.")
-        text = path.read_text(encoding="utf-8-sig")
         head = list(itertools.islice(io.StringIO(text[: 2**24]), 200))
         delimiter = max(",;\t|", key=lambda candidate: _regularity(head, candidate))
         line, titles = _header(head, delimiter, path, implied)
         cells = _body(text[sum(map(len, head[:line])) :], delimiter, line, len(titles))
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; give a CSV file.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text: save it as CSV UTF-8.") from error
     except (csv.Error, pd.errors.ParserError) as error:
         raise UserError(f"{path} is not a regular table: {str(error).strip()}.") from error
     return CsvTable(path, _titled(cells, titles, path), decimal_comma=delimiter != ",")
@@ -201,57 +221,109 @@ def _titled(cells: pd.DataFrame, titles: list[str], path: Path) -> pd.DataFrame:
 
 # The folders and stem with which a path ends, and its exact file name or "".
 _Ending = tuple[tuple[str, ...], str]
+_SPLIT_FOLDER = re.compile(r"(train|val|test)(ing|id|idation)?[\d_-]*")
 
 
-def join_rows(names: Iterable[str], table: CsvTable, values: pd.DataFrame) -> pd.DataFrame:
+def join_rows(
+    names: Iterable[str], table: CsvTable, values: pd.DataFrame, folder: Path | None = None
+) -> pd.DataFrame:
     """The row of `values` for each of `names`, in order; missing where the table has none.
 
-    Paths match by the longest ending that they share, whatever their slashes, letter case and
+    Args:
+        names: The images, which are matched by `match_names`.
+        table: The table, which names an image in each row.
+        values: The columns that were read from the table, with the same index.
+        folder: The folder that `names` are relative to.
+    """
+    names, content = list(names), pd.util.hash_pandas_object(values, index=False).to_dict()
+    lines = match_names(names, table.names().to_dict(), table.path, folder=folder, content=content)
+    return values.reindex([lines.get(name, -1) for name in names]).reset_index(drop=True)
+
+
+def match_names(
+    names: Sequence[str],
+    listed: Mapping[K, str],
+    source: Path,
+    *,
+    folder: Path | None = None,
+    content: Mapping[K, Hashable] | None = None,
+    unit: str = "line",
+) -> dict[str, K]:
+    """The key in `listed` of each of `names` that has one.
+
+    Two paths match if one ends with the other, whatever their slashes, letter case and
     extension, and with "+" standing for a space. Closer matches are settled first.
 
     Args:
         names: The images.
-        table: The table, which names an image in each row.
-        values: What was read from it, with the same index.
+        listed: The paths that `source` gives, by line or by another key.
+        source: The file or folder of labels, for messages.
+        folder: The folder that `names` are relative to. Its name tells apart paths such as
+            train/1.jpg and val/1.jpg.
+        content: The labels by key. Several keys may name one image if their labels are equal.
+        unit: The noun for a key in messages.
     """
-    names, listed = list(names), table.names()
-    images, rows = _by_ending(enumerate(names)), _by_ending(listed.items())
-    content = pd.util.hash_pandas_object(values, index=False).to_dict()
-    lines: dict[int, int] = {}
-    taken: set[int] = set()
+    row_paths = {key: _path(name) for key, name in listed.items()}
+    paths = _anchored({name: _path(name) for name in names}, row_paths.values(), folder)
+    images, rows = _by_ending(paths, {n: n for n in names}), _by_ending(row_paths, listed)
+    found: dict[str, K] = {}
+    taken: set[K] = set()
     for ending in sorted(images.keys() & rows.keys(), key=_closeness, reverse=True):
-        waiting = [image for image in images[ending] if image not in lines]
-        free = [line for line in rows[ending] if line not in taken]
-        if not (waiting and free):
-            continue
-        name = names[waiting[0]]
-        if rival := next((line for line in free if content[line] != content[free[0]]), None):
-            problem = f"lines {free[0]} and {rival} differ, and both could be {name}"
-            raise UserError(f"{table.path}: {problem}; keep one, or spell out their folders.")
-        if twin := next((names[i] for i in waiting if _path(names[i]) != _path(name)), None):
-            problem = f"line {free[0]} could be {name} or {twin}"
-            raise UserError(f"{table.path}: {problem}; spell out its folder.")
-        lines |= dict.fromkeys(waiting, free[0])
-        taken.update(free)
-    require(
-        lines, f"{table.path} names none of the images: {listed.iloc[0]} is not like {names[0]}."
-    )
-    return values.reindex([lines.get(i, -1) for i in range(len(names))]).reset_index(drop=True)
+        for whole_image, whole_row in (True, True), (True, False), (False, True):
+            size = len(ending[0])
+            waiting = [n for n in images[ending] if (len(paths[n]) == size) == whole_image]
+            free = [key for key in rows[ending] if (len(row_paths[key]) == size) == whole_row]
+            waiting = [name for name in waiting if name not in found]
+            if not (waiting and (free := [key for key in free if key not in taken])):
+                continue
+            name, key = waiting[0], free[0]
+            for rival in (k for k in free[1:] if not content or content[k] != content[key]):
+                problem = f"{unit}s {key} and {rival} differ, and both could be {name}"
+                raise UserError(f"{source}: {problem}; keep one, or spell out their folders.")
+            for twin in (other for other in waiting if paths[other] != paths[name]):
+                problem = f"{unit} {key} could be {name} or {twin}"
+                raise UserError(f"{source}: {problem}; spell out its folder.")
+            found |= dict.fromkeys(waiting, key)
+            taken.update(free)
+    example = "/".join([*paths[names[0]][: -len(_path(names[0]))], names[0]])
+    first = next(iter(listed.values()))
+    require(found, f"{source} names none of the images: {first} is not like {example}.")
+    return found
 
 
-def _by_ending(named: Iterable[tuple[int, str]]) -> dict[_Ending, list[int]]:
+def _anchored(
+    paths: dict[str, tuple[str, ...]], listed: Collection[tuple[str, ...]], folder: Path | None
+) -> dict[str, tuple[str, ...]]:
+    """Puts the last names of `folder` before `paths`, while `listed` has them or another split."""
+    for part in reversed(_path(f"{folder.absolute()}/_")[:-1] if folder else ()):
+        known = set(paths.values())
+        above = {row[i - 1] for row in listed for i in range(1, len(row)) if row[i:] in known}
+        splits = set(map(_split_of, above)) - {None}
+        if part not in above and not (splits and _split_of(part) not in {None, *splits}):
+            break
+        paths = {name: (part, *path) for name, path in paths.items()}
+    return paths
+
+
+def _split_of(folder: str) -> str | None:
+    return found[1] if (found := _SPLIT_FOLDER.fullmatch(folder)) else None
+
+
+def _by_ending(
+    paths: Mapping[K, tuple[str, ...]], names: Mapping[K, str]
+) -> dict[_Ending, list[K]]:
     found = defaultdict(list)
-    for number, name in named:
-        path, exact = _path(name), name.replace("\\", "/").rpartition("/")[2]
+    for key, path in paths.items():
+        exact = names[key].replace("\\", "/").rpartition("/")[2]
         for start in range(len(path)):
-            found[path[start:], exact].append(number)
-            found[path[start:], ""].append(number)
+            found[path[start:], exact].append(key)
+            found[path[start:], ""].append(key)
     return found
 
 
 def _path(name: str) -> tuple[str, ...]:
     plain = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").replace("+", " ")
-    return tuple(part for part in split_suffix(plain)[0].split("/") if part not in ("", "."))
+    return tuple(part for part in split_suffix(plain)[0].split("/") if part not in ("", ".", ".."))
 
 
 def _closeness(ending: _Ending) -> tuple:

@@ -24,7 +24,7 @@ def labelled(**settings):
 
 def test_folders_name_the_classes_and_a_limit_reaches_them_all(tmp_path):
     save(class_folders(tmp_path) / "stray.png", flat(9))
-    classes, truths, skipped = labelled(inputs=tmp_path, limit=3).labels
+    classes, truths, skipped, _ = labelled(inputs=tmp_path, limit=3).labels
     assert classes == ("blue", "green", "red")
     assert truths == {"blue/blue2.png": 0, "green/green2.png": 1, "red/red2.png": 2}
     assert [image for image, _ in skipped] == ["stray.png"]
@@ -37,7 +37,7 @@ def test_a_table_is_joined_by_name_and_its_gaps_are_listed(tmp_path):
     table.write_text(
         "\ufeffFile;Label;note\r\nD:\\val\\B.JPG;7.0;x\r\na.png;12;y\r\ngone.png;1;z\r\n"
     )
-    classes, truths, skipped = labelled(inputs=tmp_path, labels=table).labels
+    classes, truths, skipped, _ = labelled(inputs=tmp_path, labels=table).labels
     assert {name: classes[index] for name, index in truths.items()} == {"a.png": "12", "b.png": "7"}
     assert [image for image, _ in skipped] == ["c.png", "labels.csv"]
 
@@ -101,10 +101,10 @@ def test_the_detectors_classes_are_cocos(data):
 
 def test_coco_boxes_are_fractions_of_an_image_of_the_right_shape(tmp_path):
     images = labelled(**coco_set(tmp_path))
-    assert (images.task, images.labels.classes) == ("detection", ("person", "car"))
+    assert (images.task, images.labels.classes) == ("detection", ("car",))
     truth = images.labels.truths["0.png"]
     assert truth.boxes.tolist() == [[10 / 64, 4 / 32, 34 / 64, 24 / 32]]
-    assert truth.classes.tolist() == [1]
+    assert truth.classes.tolist() == [0]
     save(tmp_path / "images/0.png", flat(9, (64, 32)))
     with pytest.raises(UnreadableImage, match="32×64"):
         images.read("0.png")
@@ -128,10 +128,10 @@ def test_annotations_as_windows_and_converters_write_them(tmp_path, encoding):
     content = {"images": [image], "annotations": [box], "categories": categories}
     path = tmp_path / "BOXES.JSON"
     path.write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding, newline="\r\n")
-    classes, truths, _ = read_labels(str(path), ["café.jpg"])
-    assert classes == ("car", "bus")
+    classes, truths, *_ = read_labels(str(path), ["café.jpg"])
+    assert classes == ("bus",)
     found = [part.tolist() for part in truths["café.jpg"][:3]]
-    assert found == [[[0.25, 0.25, 0.5, 0.5]], [1], [False]]
+    assert found == [[[0.25, 0.25, 0.5, 0.5]], [0], [False]]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_prepared_set_of_objects(tmp_path, photo):
     rows = [(photo, {"objects": o}) for o in ([{"bbox": box, "label": 1, "is_crowd": True}], [])]
     folder = prepare_tfds(tmp_path, {"objects": tfds.features.Sequence(each)}, {"validation": rows})
     full, empty = labelled(dataset=folder).labels.truths.values()
-    assert [part.tolist() for part in full[:3]] == [[[0.25, 0.125, 0.75, 0.5]], [1], [True]]
+    assert [part.tolist() for part in full[:3]] == [[[0.25, 0.125, 0.75, 0.5]], [0], [True]]
     assert empty.boxes.shape == (0, 4)
 
 
