@@ -99,7 +99,7 @@ def _folder(settings: LabelSettings) -> LabelledSet:
     return LabelledSet(
         labels._replace(truths=chosen, skipped=source.skipped + labels.skipped),
         lambda name: source.read(name).pixels,
-        lambda name: f"{stamp(source.inputs / name)}:{settings.linear}",
+        lambda name: f"{stamp(source.inputs / name)}:{source.reading_key}",
         source.inputs,
     )
 

@@ -12,7 +12,7 @@ from flax import nnx
 from cardie_jax.errors import require
 from cardie_jax.models.recognition import googlenet, resnet, vit, yolo
 from cardie_jax.models.weights.porting import Renames, load_tensors, tensor_name
-from cardie_jax.models.weights.weight_files import fetch, read_weights
+from cardie_jax.models.weights.weight_files import fetch, file_name, find_in_folder, read_weights
 from cardie_jax.models.zoo import ModelInfo, model_info
 
 _FAMILIES: dict[str, Callable[..., Any]] = {
@@ -67,10 +67,9 @@ def _locate(name: str, info: ModelInfo, weights: str | os.PathLike | None) -> li
     if weights is None:
         return [fetch(source) for source in info.sources]
     path = Path(weights).expanduser()
-    files = [source.rpartition("/")[2] for source in info.sources]
     if path.is_dir():
-        path = min(path.glob(f"{name}.*"), default=path / files[0], key=str)
-    return [path, *(path.with_name(file) for file in files[1:])]
+        path = find_in_folder(path, name, info.sources[0])
+    return [path, *(path.with_name(file_name(source)) for source in info.sources[1:])]
 
 
 def _read(info: ModelInfo, paths: list[Path]) -> tuple[dict[str, np.ndarray], Renames]:

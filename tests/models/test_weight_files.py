@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import hashlib
 import http.server
 import io
 import os
@@ -13,7 +14,8 @@ import pytest
 import safetensors.numpy
 
 from cardie_jax.errors import UserError
-from cardie_jax.models.weights.weight_files import fetch, read_weights
+from cardie_jax.models.weights.weight_files import fetch, find_in_folder, read_weights
+from cardie_jax.models.zoo import ZOO
 from tests.models.checkpoints import (
     NETWORK,
     STORAGE,
@@ -164,6 +166,44 @@ def test_a_download_is_kept_and_a_failure_explained(tmp_path, monkeypatch):
         with pytest.raises(UserError, match=r"Could not download .*b\.pt"):
             fetch(f"{url}/b.pt")
     assert fetch(f"{url}/a.pt").read_bytes() == b"weights"
+
+
+def test_a_download_with_another_hash_is_refused_and_fetched_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / name)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    known = hashlib.sha256(b"weights").hexdigest()[:8]
+    (tmp_path / "a.pt").write_bytes(b"weigh")
+    with serving(tmp_path) as url:
+        with pytest.raises(UserError, match=f"SHA-256 .* not {known}"):
+            fetch(f"{url}/a.pt#{known}")
+        (tmp_path / "a.pt").write_bytes(b"weights")
+        assert fetch(f"{url}/a.pt#{known}").read_bytes() == b"weights"
+
+
+def test_no_model_is_fetched_over_plain_http():
+    sources = [source for info in ZOO.values() for source in info.sources]
+    assert all(source.startswith(("https://", "hf://")) for source in sources)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["", "module.", "_orig_mod.", "model.", "module._orig_mod.model."]
+)
+@pytest.mark.parametrize("key", ["fc.weight", "model.0.conv.weight"])
+def test_a_wrappers_prefix_is_dropped_in_every_format(read, prefix, key):
+    assert list(read(safetensors.numpy.save({prefix + key: STORAGE}))) == [key]
+    assert list(read(zipped(mapping(params=mapping(**{prefix + key: tensor()}))))) == [key]
+
+
+def test_a_file_is_found_under_torchvisions_name(tmp_path):
+    for file in ("resnet18-f37072fd.pth", "resnet50-0676ba61.pth", "resnet50-11ad3fa6.pth"):
+        (tmp_path / file).touch()
+    found = {
+        model: find_in_folder(tmp_path, model, ZOO[model].sources[0]).name
+        for model in ("resnet18", "resnet50", "resnet50_v2")
+    }
+    assert list(found.values()) == sorted(path.name for path in tmp_path.iterdir())
+    (tmp_path / "resnet50-0676ba61.pth").unlink()
+    assert not find_in_folder(tmp_path, "resnet50", ZOO["resnet50"].sources[0]).exists()
 
 
 def test_old_format_with_the_source_of_a_class(read):

@@ -41,7 +41,10 @@ def test_zoo_agrees_with_torchvision(name):
     preset, info = weights.transforms(), ZOO[name]
     assert [info.preprocessing.short_side] == preset.resize_size
     assert [info.preprocessing.size] == preset.crop_size
-    assert info.sources[0] in (weights.url, f"hf://timm/{name}.tv_in1k/model.safetensors")
+    assert info.sources[0].partition("#")[0] in (
+        weights.url,
+        f"hf://timm/{name}.tv_in1k/model.safetensors",
+    )
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "resnet101"])

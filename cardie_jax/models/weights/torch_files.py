@@ -26,7 +26,7 @@ _DTYPES = {
     "torch.BoolStorage": "?",
 }
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
-_WRAPPERS = ("ema", "state_dict", "model_state_dict", "model")
+_WRAPPERS = ("ema", "state_dict", "model_state_dict", "model", "params", "params_ema")
 """Where training scripts put the weights, in order of preference."""
 _MAX_EXPANSION = 20
 _MAX_ENTRIES = 200_000
@@ -86,7 +86,7 @@ def _tensors(root: Any, storage: Callable[[str], bytes]) -> dict[str, np.ndarray
         if isinstance(node, PickledObject) and node.name == "torch._utils._rebuild_parameter":
             node = node.args[0]
         if isinstance(node, PickledObject) and node.name.startswith("torch._utils._rebuild_tensor"):
-            tensors[name.removeprefix("module.")] = _tensor(name, storage, *node.args[:4])
+            tensors[name] = _tensor(name, storage, *node.args[:4])
     return tensors
 
 

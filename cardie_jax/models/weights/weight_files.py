@@ -1,6 +1,9 @@
 """Fetches weight files and reads them into NumPy arrays, whatever their format."""
 
 import os
+import re
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import huggingface_hub
@@ -11,27 +14,64 @@ import safetensors.numpy
 from cardie_jax.errors import UserError, require
 from cardie_jax.models.weights import torch_files
 
+_WRAPPER = re.compile(r"(module|_orig_mod|model(?!\.\d))\.")
+"""The prefixes of DataParallel, torch.compile and Lightning. YOLO's own keys start with model.0."""
+_TORCHVISION_FILES = {
+    "resnet18": "resnet18-f37072fd.pth",
+    "resnet50": "resnet50-0676ba61.pth",
+    "vgg16": "vgg16-397923af.pth",
+}
+"""torchvision's names for the weights that are downloaded from the hub."""
+
 
 def fetch(source: str) -> Path:
-    """The cached copy of a URL or of `hf://owner/repository/file`, downloaded on first use."""
+    """The cached copy of a file, downloaded on first use.
+
+    Args:
+        source: A URL or `hf://owner/repository/file`. If `#` and the start of a SHA-256 follow,
+            the file must have that hash.
+    """
+    address, _, expected = source.partition("#")
     try:
-        if source.startswith("hf://"):
-            owner, repository, file = source.removeprefix("hf://").split("/", 2)
-            return Path(huggingface_hub.hf_hub_download(f"{owner}/{repository}", file))
-        return Path(
-            pooch.retrieve(source, None, path=pooch.os_cache("cardie_jax"), progressbar=True)
-        )
+        path = _download(address)
     except Exception as error:  # The HTTP clients share no narrower base class.
         raise UserError(
-            f"Could not download {source} ({type(error).__name__}): check the connection, or "
+            f"Could not download {address} ({type(error).__name__}): check the connection, or "
             "fetch the file another way and give its path as the weights."
         ) from error
+    if expected and not (found := pooch.file_hash(path, "sha256")).startswith(expected):
+        path.resolve().unlink()
+        raise UserError(
+            f"{address} has the SHA-256 {found}, not {expected}, so its copy was deleted: run "
+            "again, or give the path of weights that you trust."
+        )
+    return path
+
+
+def _download(address: str) -> Path:
+    if address.startswith("hf://"):
+        owner, repository, file = address.removeprefix("hf://").split("/", 2)
+        return Path(huggingface_hub.hf_hub_download(f"{owner}/{repository}", file))
+    cache, shown = pooch.os_cache("cardie_jax"), sys.stderr.isatty()
+    return Path(pooch.retrieve(address, None, path=cache, progressbar=shown))
+
+
+def file_name(source: str) -> str:
+    """The name that its maker gave to the file at `source`."""
+    return source.partition("#")[0].rpartition("/")[2]
+
+
+def find_in_folder(folder: Path, stem: str, source: str) -> Path:
+    """The file called `<stem>.<suffix>`, or else as at `source`, in torchvision or on the hub."""
+    makers = [file_name(source), _TORCHVISION_FILES.get(stem, "model.safetensors")]
+    found = [*sorted(folder.glob(f"{stem}.*")), *(folder / name for name in makers)]
+    return next((path for path in found if path.is_file()), folder / makers[0])
 
 
 def read_weights(path: str | os.PathLike) -> dict[str, np.ndarray]:
     """The tensors in a safetensors, PyTorch or NumPy file, by name. Nothing in the file is run.
 
-    The one array in a NumPy file has the name "".
+    A wrapper's prefix on every name is dropped. The one array in a NumPy file has the name "".
     """
     path = Path(path)
     require(path.is_file(), f"{path} is not a file: give the path of the weights.")
@@ -44,7 +84,14 @@ def read_weights(path: str | os.PathLike) -> dict[str, np.ndarray]:
             f"Cannot read {path}: {error if known else 'it is damaged or cut short'}. "
             "Download it again, or save the model's state_dict as safetensors."
         ) from error
+    while (prefix := _shared_wrapper(tensors)) is not None:
+        tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
     return tensors
+
+
+def _shared_wrapper(names: Iterable[str]) -> str | None:
+    prefixes = {found[0] if (found := _WRAPPER.match(name)) else None for name in names}
+    return prefixes.pop() if len(prefixes) == 1 else None
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
