@@ -16,7 +16,7 @@ _MODULES = {
     "errors": ["UserError"],
     "imaging.operators.clahe": ["clahe"],
     "imaging.color": ["luminance"],
-    "imaging.operators.conditions": ["dark", "dark_rainy", "fog", "overexposed"],
+    "imaging.operators.conditions": ["dark", "dark_rainy", "fog", "haze", "night", "overexposed"],
     "imaging.measures.descriptors": ["describe"],
     "imaging.operators.enhancers": ["auto_gamma"],
     "imaging.measures.features": ["FEATURES", "features"],

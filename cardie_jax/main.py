@@ -12,9 +12,9 @@ from pathlib import Path
 from absl import flags
 
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.paths import cache_folder
+from cardie_jax.files.paths import cache_folder, is_storage_error
 from cardie_jax.harness.presets import load_config, presets
-from cardie_jax.harness.settings import check_name, override, settings_of
+from cardie_jax.harness.settings import check_name, check_types, override, settings_of
 from cardie_jax.harness.task import Task
 
 _USAGE = """\
@@ -40,7 +40,9 @@ def main(args: list[str]) -> int:
     try:
         for line in _dispatch(args):
             print(line)
-    except (UserError, flags.Error, OSError) as error:
+    except Exception as error:
+        if not (isinstance(error, UserError | flags.Error | OSError) or is_storage_error(error)):
+            raise
         print("error:", " ".join(str(error).split()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -118,6 +120,7 @@ def _parse(config: Task, args: list[str]) -> flags.FlagValues:
     for stray in values(["cardie", *args])[1:]:
         raise UserError(f"{stray!r} belongs to no flag: write --config.inputs=FOLDER, and so on.")
     override(config, {s.name: values[f"config.{s.name}"].value for s in settings_of(config)})
+    check_types(config)
     return values
 
 

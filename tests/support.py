@@ -45,3 +45,9 @@ def cardie(preset, workdir, *flags, **settings):
     """Runs a command line in this process, and returns its exit status."""
     overrides = [f"--config.{name}={value}" for name, value in settings.items()]
     return main([f"--config={preset}", f"--workdir={workdir}", *overrides, *flags])
+
+
+def contents(folder):
+    """The bytes of each file below `folder` that is not hidden, by its path."""
+    files = {p.relative_to(folder).as_posix(): p for p in Path(folder).rglob("*") if p.is_file()}
+    return {name: path.read_bytes() for name, path in files.items() if "/." not in f"/{name}"}

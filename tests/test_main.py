@@ -1,3 +1,4 @@
+import dataclasses
 import doctest
 import importlib
 import json
@@ -11,7 +12,7 @@ import cardie_jax
 from cardie_jax.harness.presets import load_config, presets
 from cardie_jax.harness.settings import settings_of
 from cardie_jax.main import main
-from tests.support import cardie, flat, save
+from tests.support import flat, save
 
 
 @pytest.fixture
@@ -68,50 +69,26 @@ def test_a_config_by_path_in_any_position_with_the_default_workdir(tmp_path, pho
     assert record["versions"]["jax"] == importlib.import_module("jax").__version__
 
 
-def test_a_workdir_belongs_to_one_config(tmp_path, photos, capsys):
-    out = tmp_path / "out"
-    assert cardie("audit", out, inputs=photos) == 0
-    assert cardie("audit", out, inputs=f"{photos}/", threads=1) == 0
-    assert cardie("audit", out, inputs=photos, n_overs=2) == 2
-    assert "n_overs was 3, not 2" in capsys.readouterr().err
-    assert cardie("audit", out, "--overwrite", inputs=tmp_path / "typo") == 2
-    assert (out / "report.html").exists()
-    (out / "notes.txt").touch()
-    assert cardie("enhance", out, "--overwrite", inputs=photos, operator="reinhard") == 0
-    assert {p.name for p in out.glob("[!.]*")} == {
-        "cardie_run.json",
-        "images",
-        "skipped.csv",
-        "notes.txt",
-    }
+@pytest.mark.parametrize("settings", [{"n_overs": (3, 4)}, {"n_overs": 2.5}, {"strict": "no"}])
+def test_a_value_of_the_wrong_type_is_named(photos, settings):
+    with pytest.raises(cardie_jax.UserError, match=f"{next(iter(settings))} must be"):
+        cardie_jax.audit(photos, **settings)
 
 
-def test_users_files_are_never_written_to(tmp_path, photos):
-    mine = save(tmp_path / "set/images/a.png", flat(7))
-    before = mine.read_bytes()
-    for inputs in (mine.parent, mine.parents[1], photos):
-        assert (
-            cardie("enhance", tmp_path / "set", "--overwrite", inputs=inputs, operator="noise") == 2
-        )
-    assert mine.read_bytes() == before
+def test_config_files_set_grouped_settings_by_their_own_names():
+    config = load_config("train_hdrnet")
+    config.steps, config.hue.window = 7, 30.0
+    changed = dataclasses.replace(config, seed=3)
+    assert (changed.steps, changed.seed, changed.hue.window, config.seed) == (7, 3, 30.0, 0)
+    assert changed.experiment.training.steps == 7
+    with pytest.raises(cardie_jax.UserError, match="did you mean steps"):
+        config.stpes = 1
 
 
-def test_overwriting_keeps_the_outputs_that_the_new_run_reads(tmp_path, photos):
-    out = tmp_path / "out"
-    assert cardie("enhance", out, inputs=photos, operator="noise") == 0
-    assert (
-        cardie(
-            "evaluate", out, "--overwrite", inputs=photos, targets=photos, outputs=out / "images"
-        )
-        == 0
-    )
-    assert (out / "images/a.png").exists()
-
-
-def test_a_workdir_inside_the_inputs_is_not_read(photos):
-    for _ in range(2):
-        assert cardie("enhance", photos / "out", inputs=photos, operator="noise") == 0
-    assert [path.name for path in (photos / "out/images").rglob("*")] == ["a.png"]
+@pytest.mark.parametrize("preset", presets())
+def test_no_two_settings_share_a_name(preset):
+    names = [setting.name for setting in settings_of(load_config(preset))]
+    assert len(names) == len(set(names))
 
 
 def test_importing_is_light_and_help_loads_no_network(tmp_path):
@@ -138,27 +115,3 @@ def test_public_names_load_and_their_examples_run(name):
         context = vars(importlib.import_module(public.__module__))
         for example in doctest.DocTestFinder(recurse=False).find(public, name, globs=dict(context)):
             assert doctest.DocTestRunner().run(example).failed == 0
-
-
-RECORD_V1 = {
-    "version": 1,
-    "task": "EnhanceConfig",
-    "config": {"operator": "noise", "seed": 0},
-    "versions": {"python": "3.11.7"},
-    "writes": ["choices.csv", "images", "skipped.csv"],
-}
-
-
-def test_a_workdir_of_format_1_is_recognised(tmp_path, photos, capsys):
-    save(tmp_path / "out/images/a.png", flat(7))
-    record = tmp_path / "out/cardie_run.json"
-    for version, seed, status, message in (
-        (2, 0, 2, "upgrade"),
-        (1, 5, 2, "seed was 0"),
-        (1, 0, 0, ""),
-    ):
-        record.write_text(json.dumps(RECORD_V1 | {"version": version}))
-        assert (
-            cardie("enhance", record.parent, inputs=photos, operator="noise", seed=seed) == status
-        )
-        assert message in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""The versioned JSON files that users keep: profiles and routers."""
+"""Reads the versioned JSON files that users keep, and refuses those of an unknown version."""
 
 import json
 from collections.abc import Callable
@@ -6,8 +6,37 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.paths import as_path
 
 T = TypeVar("T")
+
+
+def require_version(found: object, known: object, what: object) -> None:
+    """Refuses `what`, a stored file or folder, unless its version is the `known` one."""
+    require(
+        found == known,
+        f"{what} has version {found}, but this release reads version {known}: it is of a later "
+        "release, so upgrade cardie_jax.",
+    )
+
+
+def read_versioned(
+    path: Path, version: int, build: Callable[[dict[str, Any]], T], fix: str, kind: str = "file"
+) -> T:
+    """The result of `build` on a JSON file that states its `version`.
+
+    A file that cannot be read, or that `build` fails on, gives an error that advises `fix`.
+    """
+    try:
+        saved = json.loads(path.read_bytes())
+        require_version(saved["version"], version, path)
+        return build(saved)
+    except UserError:
+        raise
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror or error}; {fix}.") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged, or not a whole {kind}: {fix}.") from error
 
 
 class StoredFormat(NamedTuple):
@@ -23,23 +52,14 @@ class StoredFormat(NamedTuple):
         return {"format": f"cardie-{self.kind}", "version": self.version}
 
     def load(self, path: str | Path, build: Callable[[dict[str, Any], Path], T]) -> T:
-        """What `build` makes of a file, or of the one in a workdir, given its content and path."""
-        path = Path(path).expanduser() if isinstance(path, str) else path
-        path = path / f"{self.kind}.json" if path.is_dir() else path
+        """The result of `build` on the content and path of a file, or of the one in a workdir."""
+        file = as_path(path)
+        file = file / f"{self.kind}.json" if file.is_dir() else file
         fix = f"give the {self.kind}.json that {self.maker} wrote"
-        try:
-            saved = json.loads(path.read_bytes())
-            kind, version = saved["format"], saved["version"]
-            require(kind == self.header["format"], f"{path} is a {kind}, not a {self.kind}: {fix}.")
-            require(
-                version == self.version,
-                f"{path} is a {kind} of version {version}, but this release reads version "
-                f"{self.version}: upgrade cardie_jax, or run {self.maker} again.",
-            )
-            return build(saved, path)
-        except UserError:
-            raise
-        except OSError as error:
-            raise UserError(f"{path}: {error.strerror}; {fix}.") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{path} is not a whole {self.kind}: {fix}.") from error
+
+        def checked(saved: dict[str, Any]) -> T:
+            kind = saved["format"]
+            require(kind == self.header["format"], f"{file} is a {kind}, not a {self.kind}: {fix}.")
+            return build(saved, file)
+
+        return read_versioned(file, self.version, checked, fix, self.kind)

@@ -9,12 +9,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from cardie_jax.errors import require
-from cardie_jax.files.decoders import IMAGE_SUFFIXES
-from cardie_jax.files.paths import as_path, is_remote
+from cardie_jax.files.decoders import IMAGE_SUFFIXES, is_video
+from cardie_jax.files.ledger import RUN_RECORD, written_in
+from cardie_jax.files.paths import as_path, is_remote, list_remote
 
-RUN_RECORD = "cardie_run.json"
-"""The file that marks a workdir. The image folders that runs write beside it are not inputs."""
-_RUN_FOLDERS = {"images", "demo"}
+_NO_VIDEOS = "only enhance, and audit without targets, read videos"
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
@@ -31,12 +30,13 @@ def skipped_table(skipped: Iterable[Skipped]) -> pd.DataFrame:
 
 
 def list_images(
-    root: str | Path, exclude: Collection[Path] = ()
+    root: str | Path, exclude: Collection[Path] = (), *, videos: bool = False
 ) -> tuple[list[str], list[Skipped]]:
     """The sorted paths below `root` of its images, and of what could not be listed.
 
     Links are followed, but each folder is visited once, under its real name if it has one here.
-    Hidden files, system folders and the folders in `exclude` are ignored.
+    Hidden files, system folders, the folders in `exclude`, and the files that a run wrote in a
+    workdir at or below `root` are ignored. Videos are listed with `videos`, and otherwise skipped.
     """
     root = as_path(root)
     if is_remote(root):
@@ -45,6 +45,7 @@ def list_images(
     seen = {*root.resolve().parents, *(path.resolve() for path in exclude)} - {root.resolve()}
     names: list[str] = []
     skipped: list[Skipped] = []
+    written: set[str] = set()
     folders = deque([""])
     while folders:
         folder = folders.popleft()
@@ -56,16 +57,24 @@ def list_images(
         except OSError as error:
             skipped.append(Skipped(folder, f"the folder cannot be opened ({error.strerror})"))
             continue
+        if RUN_RECORD in entries:
+            written.update(folder + name for name in written_in(real))
         for entry, (is_folder, is_link) in entries.items():
             name = folder + entry
             if is_folder:
                 (folders.append if is_link else folders.appendleft)(name + "/")
-            elif split_suffix(name)[1]:
-                if (printable := name.encode(errors="backslashreplace").decode()) == name:
-                    names.append(name)
-                else:
+            elif (split_suffix(name)[1] or is_video(name)) and name not in written:
+                if (printable := name.encode(errors="backslashreplace").decode()) != name:
                     skipped.append(Skipped(printable, "the name is not valid UTF-8: rename it"))
-    require(names, f"There are no images in {root}: give a folder of JPEG, PNG, TIFF or raw files.")
+                elif is_video(name) and not videos:
+                    skipped.append(Skipped(name, _NO_VIDEOS))
+                else:
+                    names.append(name)
+    cause = "".join(f" ({name}: {reason})" for name, reason in skipped[:1])
+    require(
+        names,
+        f"There are no images in {root}{cause}: give a folder of JPEG, PNG, TIFF or raw files.",
+    )
     return sorted(names), skipped
 
 
@@ -78,12 +87,13 @@ def split_suffix(name: str) -> tuple[str, str]:
 def _visible_entries(folder: Path) -> dict[str, tuple[bool, bool]]:
     """By name, whether each entry is a folder and whether it is a link."""
     if is_remote(folder):
-        entries = {path.name: (path.is_dir(), False) for path in folder.iterdir() if path != folder}
+        entries = {name: (is_folder, False) for name, is_folder in list_remote(folder).items()}
     else:
         with os.scandir(folder) as scan:  # Unlike pathlib, this needs no call for each file.
             entries = {
                 e.name: (os.path.isdir(e) if e.is_symlink() else e.is_dir(), e.is_symlink())  # noqa: PTH112
                 for e in scan
             }
-    ignored = _SYSTEM_FOLDERS | (_RUN_FOLDERS if RUN_RECORD in entries else set())
-    return {n: entries[n] for n in sorted(entries) if not n.startswith(".") and n not in ignored}
+    return {
+        n: entries[n] for n in sorted(entries) if not n.startswith(".") and n not in _SYSTEM_FOLDERS
+    }

@@ -10,37 +10,51 @@ import logging
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.formats import read_versioned
 from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.files.paths import as_path, cache_folder, is_remote, stamp_all
-from cardie_jax.files.writing import atomic
+from cardie_jax.files.writing import atomic, write_json
 
 MANIFEST = ".cardie_manifest.json"
 SECONDS_BETWEEN_PUSHES = 30.0
-_FORMAT = 1
+LAST_PUSH_WAITS = 2.0, 10.0, 30.0
+"""The seconds to wait before each new try of a run's last push."""
+_VERSION = 1
 _UNFINISHED = (".partial", "orbax-checkpoint-tmp")
+_UNSAVED = ".unsaved.partial"
+"""Marks a copy that may be ahead of object storage, and holds the manifests it has seen there."""
 
 Versions = dict[str, list[int]]
 """The size and modification time of each file, by its path below the folder."""
 
 
+def copy_folder(remote: Path, purpose: str = "workdirs") -> Path:
+    """The local copy's folder. Each `purpose` has its own, so a reader cannot disturb a writer."""
+    name = hashlib.sha256(str(remote).rstrip("/").encode()).hexdigest()[:16]
+    return (cache_folder() / purpose / name).resolve()
+
+
 class Mirror:
     """Brings the local copy, `self.local`, up to date with `remote`.
 
-    Each `purpose` has a copy of its own, so that reading a run cannot disturb its writer.
+    A copy whose last push failed is kept as it is, unless another machine has saved since.
     """
 
     def __init__(self, remote: Path, purpose: str = "workdirs") -> None:
         self._remote: Any = remote
-        name = hashlib.sha256(str(remote).rstrip("/").encode()).hexdigest()[:16]
-        self.local = (cache_folder() / purpose / name).resolve()
+        self.local = copy_folder(remote, purpose)
         self._storage: Any = remote.fs  # type: ignore[attr-defined]
-        self._storage.invalidate_cache()
-        self._stored = self._read_manifest()
+        self._stored = self._pending = self._read_manifest()
+        unsaved = self.local / _UNSAVED
+        self._ahead = unsaved.exists() and self._stored in json.loads(unsaved.read_bytes())
+        if self._ahead:
+            return
         here = self._versions()
         for outdated in here.keys() - self._stored.keys():
             (self.local / outdated).unlink()
@@ -49,19 +63,42 @@ class Mirror:
                 folder.rmdir()
         self._each(self._download, [n for n in self._stored if self._stored[n] != here.get(n)])
 
+    def users_objects(self) -> set[str]:
+        """The objects that the manifest does not list. Those edited since it are downloaded."""
+        prefix = self._remote.path.rstrip("/") + "/"
+        found = self._storage.find(prefix, detail=True)
+        self._storage.invalidate_cache()
+        objects = {name.removeprefix(prefix): info for name, info in found.items()}
+        if self._ahead:
+            return objects.keys() - self._stored.keys() - self._versions().keys()
+        saved = {n: info.get("LastModified") or info.get("mtime") for n, info in objects.items()}
+        edited = [
+            name
+            for name in objects.keys() & self._stored.keys()
+            if objects[name]["size"] != self._stored[name][0] or saved[name] > saved[MANIFEST]
+        ]
+        self._each(self._download, edited)
+        return objects.keys() - self._stored.keys()
+
     def push(self) -> None:
         """Uploads what has changed, then the manifest, and only then deletes what is gone."""
         with self._snapshot() as (versions, frozen):
+            if versions == self._stored:
+                return
+            require(
+                self._read_manifest() in (self._stored, self._pending),
+                f"Another machine is saving to {self._remote}, so this run's results stay in "
+                f"{self.local}: choose another --workdir.",
+            )
             changed = [name for name in versions if versions[name] != self._stored.get(name)]
             self._each(
                 lambda n: self._storage.put_file(frozen / n, (self._remote / n).path), changed
             )
-        if versions != self._stored:
-            (self._remote / MANIFEST).write_text(
-                json.dumps({"version": _FORMAT, "files": versions})
-            )
-            gone, self._stored = self._stored.keys() - versions.keys(), versions
-            self._each(lambda name: (self._remote / name).unlink(missing_ok=True), list(gone))
+        self._pending = versions
+        self._mark_unsaved()
+        (self._remote / MANIFEST).write_text(json.dumps({"version": _VERSION, "files": versions}))
+        gone, self._stored = self._stored.keys() - versions.keys(), versions
+        self._each(lambda name: (self._remote / name).unlink(missing_ok=True), list(gone))
 
     @contextlib.contextmanager
     def pushing(self) -> Iterator[None]:
@@ -70,13 +107,9 @@ class Mirror:
 
         def keep_pushing() -> None:
             while not ended.wait(SECONDS_BETWEEN_PUSHES):
-                try:
-                    self.push()
-                except OSError as error:
-                    logging.warning(
-                        "Could not save to %s, and will try again: %s", self._remote, error
-                    )
+                self._try_push()
 
+        self._mark_unsaved()
         thread = threading.Thread(target=keep_pushing, daemon=True)
         thread.start()
         try:
@@ -84,7 +117,31 @@ class Mirror:
         finally:
             ended.set()
             thread.join()
+            self._last_push()
+
+    def _try_push(self) -> Exception | None:
+        try:
             self.push()
+        except Exception as error:  # The libraries' errors for an outage share no base class.
+            logging.warning("Could not save to %s, and will try again: %s", self._remote, error)
+            return error
+        return None
+
+    def _last_push(self) -> None:
+        for wait in (0, *LAST_PUSH_WAITS):
+            time.sleep(wait)
+            if (error := self._try_push()) is None:
+                (self.local / _UNSAVED).unlink()
+                return
+            if isinstance(error, UserError):
+                raise error
+        raise UserError(
+            f"The run could not be saved to {self._remote} ({error}). It is kept on this machine: "
+            "run the same command again to save it."
+        )
+
+    def _mark_unsaved(self) -> None:
+        write_json(self.local / _UNSAVED, [self._stored, self._pending])
 
     @contextlib.contextmanager
     def _snapshot(self) -> Iterator[tuple[Versions, Path]]:
@@ -114,18 +171,14 @@ class Mirror:
         return {name: [status.st_size, status.st_mtime_ns] for name, status in whole.items()}
 
     def _read_manifest(self) -> Versions:
-        if not (path := self._remote / MANIFEST).exists():
-            return {}
-        damaged = f"{path} is damaged: use another folder."
-        try:
-            saved = json.loads(path.read_bytes())
-            version = saved["version"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(damaged) from error
-        require(version == _FORMAT, f"{self._remote} is of a later release: upgrade cardie_jax.")
-        inside = all((self.local / n).resolve().is_relative_to(self.local) for n in saved["files"])
-        require(inside, damaged)
-        return saved["files"]
+        def inside(saved: dict[str, Any]) -> Versions:
+            if any(name.startswith("/") or ".." in name.split("/") for name in saved["files"]):
+                raise ValueError
+            return saved["files"]
+
+        self._storage.invalidate_cache()
+        path = self._remote / MANIFEST
+        return read_versioned(path, _VERSION, inside, "use another folder") if path.exists() else {}
 
     def _download(self, name: str) -> None:
         with atomic(self.local / name) as partial:

@@ -98,11 +98,9 @@ def require_some(failures: list[Skipped], images: int) -> None:
 
 
 def progress(items: Iterable[T] | None, label: str, total: int, unit: str = "images") -> tqdm:
-    """A progress bar for work that turns out to be long; in a log file it updates seldom."""
-    delay, interval = (1, 0.1) if sys.stderr.isatty() else (10, 10)
-    return tqdm(
-        items, label, total, leave=False, unit=f" {unit}", delay=delay, mininterval=interval
-    )
+    """A progress bar for work that turns out to be long, in a terminal or notebook but no log."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=1, disable=not watched)
 
 
 def ticking(items: Iterator[T], bar: tqdm) -> Iterator[T]:
@@ -115,7 +113,7 @@ def ticking(items: Iterator[T], bar: tqdm) -> Iterator[T]:
 def refuse_skipped(skipped: list[Skipped], strict: bool) -> None:
     """Stops a strict run that would leave a file out."""
     for image, reason in skipped[:1]:
-        require(not strict, f"{image}: {reason}. Mend it, or drop strict to skip it.")
+        require(not strict, f"{image}: {reason}. Mend it, or set strict=False to skip it.")
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

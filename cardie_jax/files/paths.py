@@ -9,6 +9,9 @@ from typing import Any, cast
 from cardie_jax.errors import UserError
 
 _EXTRAS = {"gs://": "gcs", "s3://": "s3"}
+_STORAGE_LIBRARIES = {"aiobotocore", "aiohttp", "botocore", "gcsfs", "google", "s3fs"}
+_listed_stamps: dict[str, str] = {}
+"""The stamps from the last listing of each folder in object storage, which spare a request each."""
 
 
 def is_remote(path: str | Path) -> bool:
@@ -33,16 +36,38 @@ def as_path(path: str | Path) -> Path:
     return cast(Path, remote)
 
 
+def is_storage_error(error: BaseException) -> bool:
+    """Whether object storage failed, as in an outage or without credentials."""
+    return type(error).__module__.partition(".")[0] in _STORAGE_LIBRARIES
+
+
+def list_remote(folder: Any) -> dict[str, bool]:
+    """By name, whether each entry of a folder in object storage is a folder, from one listing."""
+    listed = folder.fs.ls(folder.path, detail=True, refresh=True)
+    folder.fs.invalidate_cache()  # It would be searched from the start for every object.
+    entries, prefix = {}, folder.path.rstrip("/") + "/"
+    for info in listed:
+        if name := f"{info['name']}/".removeprefix(prefix).rstrip("/"):
+            entries[name] = info["type"] == "directory"
+            _listed_stamps[prefix + name] = _remote_stamp(info)
+    return entries
+
+
 def stamp(path: Path) -> str:
     """Text that changes whenever the file does; empty if there is no such file."""
+    if is_remote(path) and (known := _listed_stamps.get(cast(Any, path).path)):
+        return known
     try:
         status: Any = path.stat()
     except OSError:
         return ""
     if is_remote(path):
-        info = status.as_info()
-        return f"{status.st_size}:{info.get('ETag') or info.get('etag')}"
+        return _remote_stamp(status.as_info())
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _remote_stamp(info: dict[str, Any]) -> str:
+    return f"{info['size']}:{info.get('ETag') or info.get('etag')}"
 
 
 def stamp_all(paths: Iterable[Path]) -> str:

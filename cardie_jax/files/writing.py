@@ -1,6 +1,8 @@
 """Writes files so that they appear whole or not at all."""
 
 import contextlib
+import csv
+import functools
 import json
 import uuid
 from collections.abc import Iterator
@@ -21,6 +23,10 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
+    except OSError as error:  # A full disk, for one, names no file.
+        if error.errno is None or error.filename not in (None, str(partial)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -49,5 +55,8 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     }
     table = table.assign(**guarded)
     table.columns = pd.Index(pd.Series(table.columns).replace(_FORMULA, "'", regex=True))
-    with atomic(path) as partial:
-        table.to_csv(partial, index=False, lineterminator="\n", float_format="%.7g")
+    write = functools.partial(table.to_csv, index=False, lineterminator="\n", float_format="%.7g")
+    text = write()
+    if "\r" in text:  # Python's csv module quotes only the characters of the line terminator.
+        text = write(quoting=csv.QUOTE_ALL)
+    write_bytes(path, text.encode())

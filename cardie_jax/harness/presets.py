@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cardie_jax.errors import UserError, require
-from cardie_jax.harness.settings import override
+from cardie_jax.harness.settings import check_types, override
 from cardie_jax.harness.task import Task
 
 T = TypeVar("T", bound=Task)
@@ -49,4 +49,5 @@ def configure(preset: str, kind: type[T], settings: dict[str, Any]) -> T:
         fitting = [name for name in presets() if type(load_config(name)) is kind]
         raise UserError(f"{preset} is another command's preset: use one of {', '.join(fitting)}.")
     override(config, settings)
+    check_types(config)
     return config

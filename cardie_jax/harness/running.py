@@ -1,5 +1,6 @@
 """Runs a command, alone or as one process of a job."""
 
+import contextlib
 import tempfile
 
 from cardie_jax.files.hosts import ShareDone, continue_on_lead, from_lead, is_lead
@@ -12,15 +13,13 @@ def run_task(task: Task, root: str, overwrite: bool = False) -> list[str]:
     opened: list[Workdir] = []
     try:
         from_lead(lambda: opened.append(Workdir(root, task, overwrite=overwrite)))
-        if not task.shares_work:
-            continue_on_lead()
-        if not is_lead():
-            with tempfile.TemporaryDirectory() as scratch:
-                task.run(Workdir(scratch, task))
-            return []
+        with contextlib.ExitStack() as stack:
+            if not opened:
+                opened.append(Workdir(stack.enter_context(tempfile.TemporaryDirectory()), task))
+            workdir = stack.enter_context(opened[0])
+            if not task.shares_work:
+                continue_on_lead()
+            lines = task.run(workdir)
     except ShareDone:
         return []
-    with opened[0] as workdir:
-        return [
-            line.replace(str(workdir.root), str(workdir.location)) for line in task.run(workdir)
-        ]
+    return [*map(workdir.with_final_paths, lines), *workdir.notes] if is_lead() else []

@@ -10,12 +10,22 @@ import dataclasses
 import difflib
 import inspect
 import itertools
+import numbers
+import os
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from cardie_jax.errors import UserError
+from cardie_jax.errors import UserError, require
+from cardie_jax.files.paths import as_path, is_remote
+
+_KINDS: dict[object, tuple[type, str]] = {
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    bool: (numbers.Integral, "True or False"),
+}
 
 
 def group(kind: type) -> Any:
@@ -24,7 +34,7 @@ def group(kind: type) -> Any:
 
 
 def path_field(default: str = "", *, affects_results: bool = True) -> Any:
-    """A setting that may name files or folders to read, which a run must never write over."""
+    """A setting that may name files or folders, which a workdir records by their absolute paths."""
     return dataclasses.field(
         default=default, metadata={"path": True, "affects_results": affects_results}
     )
@@ -79,11 +89,32 @@ class Setting(NamedTuple):
         return self.field.metadata.get("affects_results", True)
 
     @property
-    def resolved(self) -> Any:
-        """The value as it is stored: a path that exists is made absolute."""
-        if self.is_path and self.value and (path := Path(self.value).expanduser()).exists():
-            return str(path.resolve())
-        return self.value.rstrip("/") if self.is_path else self.value
+    def stored(self) -> Any:
+        """The value as a workdir records it: paths that exist are absolute, objects are named."""
+        if not isinstance(self.value, str):
+            return _description(self.value)
+        if not self.is_path or _existing(self.value):
+            return str(_existing(self.value)) if self.is_path else self.value
+        entries = self.value.split(",")
+        return ",".join(str(_existing(entry) or entry.rstrip("/")) for entry in entries)
+
+    def equals(self, recorded: Any) -> bool:
+        """Whether the value is the `recorded` one, even if a folder has since taken its name."""
+        return recorded == self.stored or (isinstance(self.value, str) and recorded == self.value)
+
+    def paths(self) -> list[Path]:
+        """The files and folders that the value names, as in `a=out,dro@labels.csv:column`.
+
+        Every setting counts, not only a `path_field`, so that no input can be overlooked.
+        """
+        values = self.value.values() if isinstance(self.value, Mapping) else [self.value]
+        found: set[Path | None] = set()
+        for text in (str(value) for value in values if isinstance(value, str | Path)):
+            for entry in {text, *items(text)}:
+                for part in {entry, *re.split("[=@]", entry, maxsplit=1)}:
+                    ends = [len(part), *(m.start() for m in re.finditer(":(?!//)", part))]
+                    found.update(_existing(part[:end], or_remote=True) for end in ends)
+        return sorted(filter(None, found), key=str)
 
     @property
     def help(self) -> str:
@@ -120,17 +151,55 @@ def check_name(config: Any, name: str) -> None:
 def override(config: Settings, settings: Mapping[str, Any]) -> None:
     """Sets keyword arguments from Python, where paths and lists need not be strings."""
     for name, value in settings.items():
-        if isinstance(value, list | tuple | Path):
-            value = str(value) if isinstance(value, Path) else ",".join(map(str, value))
+        if isinstance(value, Path):
+            value = str(value)
+        elif isinstance(value, list | tuple) and all(map(_is_plain, value)):
+            value = ",".join(map(str, value))
         if value is not None:
             _assign(config, name, value)
         elif _owner(config, name) is None:
             check_name(config, name)
 
 
+def check_types(config: Any) -> None:
+    """Refuses a number or switch of the wrong type, as Python callers and config files can give."""
+    for setting in settings_of(config):
+        if setting.field.type in _KINDS:
+            kind, words = _KINDS[setting.field.type]
+            require(
+                isinstance(setting.value, kind) and setting.value == setting.value,
+                f"{setting.name} must be {words}, not {setting.value!r}.",
+            )
+
+
 def items(setting: str) -> list[str]:
     """The entries of a setting that lists them with commas between."""
     return [entry.strip() for entry in setting.split(",") if entry.strip()]
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, str | Path | numbers.Real)
+
+
+def _existing(text: str, *, or_remote: bool = False) -> Path | None:
+    """The resolved path, if `text` is that of a local file or folder."""
+    if is_remote(text):
+        return as_path(text).resolve() if or_remote else None
+    path = os.path.expanduser(text)  # noqa: PTH111 (pathlib raises on text that is no path)
+    return Path(path).resolve() if os.path.exists(path) else None  # noqa: PTH110
+
+
+def _description(value: Any) -> Any:
+    """A JSON value that stands for a Python object, and is the same in every process."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Path):
+        return str(value.resolve())
+    if isinstance(value, Mapping):
+        return {str(name): _description(entry) for name, entry in value.items()}
+    if isinstance(value, numbers.Real):
+        return float(value)
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
 
 
 def _owner(config: Any, name: str) -> Any:

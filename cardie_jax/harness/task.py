@@ -17,6 +17,8 @@ class Task(Settings, abc.ABC):
     writes: ClassVar[tuple[str, ...]]
     """The files and folders that the command may create in its workdir."""
 
+    resumes: ClassVar[tuple[str, ...]] = ("checkpoints", "tensorboard", "metrics.csv", "runs")
+    """The outputs, if it `writes` them, that a training fills as it goes, and resumes from."""
     shares_work: ClassVar[bool] = False
     """Whether all the processes of a job take part; otherwise the lead does it all."""
 

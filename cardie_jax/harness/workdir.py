@@ -1,59 +1,81 @@
-"""A run's folder: it belongs to one config, and never holds the results of two."""
+"""A run's folder: it belongs to one config, and to one process at a time."""
 
 import contextlib
 import importlib.metadata
-import json
+import os
 import platform
-import shutil
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock, Timeout
+
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.listing import RUN_RECORD
-from cardie_jax.files.mirror import Mirror
+from cardie_jax.files.ledger import LEDGER, RUN_RECORD, read_record
+from cardie_jax.files.mirror import Mirror, copy_folder
 from cardie_jax.files.paths import as_path, is_remote
 from cardie_jax.files.writing import write_json
 from cardie_jax.harness.cache import Cache
-from cardie_jax.harness.settings import settings_of
+from cardie_jax.harness.outputs import RESTART, SET_ASIDE, STAGING, Outputs
+from cardie_jax.harness.settings import Setting, settings_of
 from cardie_jax.harness.task import Task
 
-_FORMAT = 1
 _PACKAGES = ("cardie_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "pyvips")
 
 
 class Workdir:
-    """Checks at once that `task` may use the folder, but touches it only at the first write.
+    """Locks the folder and checks that `task` may use it. The run follows in a `with` block.
 
-    A run that fails on its settings therefore leaves the folder as it was. One in object
-    storage is worked on in `root`, a local copy, which `with` keeps saving to `location`.
+    The results replace the earlier run's when the block succeeds; otherwise those stay as they
+    were. Only a training's checkpoints and logs outlast a failure, so that it can resume.
+
+    Attributes:
+        location: The folder in which the results end up.
+        root: That folder or, if it is in object storage, the local copy that is saved to it.
     """
 
     def __init__(self, root: str | Path, task: Task, *, overwrite: bool = False) -> None:
-        self.location = as_path(root).resolve()
+        self.location, self._task = as_path(root).resolve(), task
+        self._resumes = set(task.resumes).intersection(task.writes)
         require(not self.location.is_file(), f"The workdir {root} is a file: name a folder.")
-        mirror = Mirror(self.location) if is_remote(root) else None
-        self.root = mirror.local if mirror else self.location
-        self._saving = mirror.pushing() if mirror else contextlib.nullcontext()
-        self._task = task
-        self._sources = [as_path(s.resolved) for s in settings_of(task) if s.is_path and s.value]
-        self._previous = self._read_record()
-        self._changes = self._differences()
-        require(
-            overwrite or not self._changes,
-            f"{root} holds a run with other settings ({'; '.join(self._changes[:4])}): "
-            "choose another --workdir, or add --overwrite.",
-        )
-        self._restart = overwrite
-        for name in task.writes:
-            self._check_free(self.location / name, overwrite)
+        self.root = copy_folder(self.location) if is_remote(root) else self.location
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_locked(self.root, root))
+            mirror = Mirror(self.location) if is_remote(root) else None
+            self._outputs = Outputs(self.root, mirror.users_objects() if mirror else ())
+            self._previous = read_record(self.root)
+            self._restarts = self._check_settings(root, overwrite)
+            self._kept = self._check_inputs()
+            self._outputs.require_replaceable(task.writes, self._resumes)
+            if mirror:
+                stack.enter_context(mirror.pushing())
+            self._closing = stack.pop_all()
 
     def __enter__(self) -> Self:
-        self._saving.__enter__()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._saving.__exit__(None, None, None)
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        with self._closing:
+            self._closing.callback(self._outputs.discard, STAGING)
+            training = vars(self).get("_training_folder")
+            if training == self.root:
+                self._outputs.end_training()
+            if failure is None:
+                write_json(self.root / STAGING / RUN_RECORD, self._record)
+                resumed = self._resumes if training == self.root else ()
+                folders = [RESTART] * (training == self.root / RESTART) + [STAGING]
+                self._outputs.commit(folders, {*self._kept, *resumed})
+
+    def __truediv__(self, name: str) -> Path:
+        """The path at which to write one of the task's outputs, valid until the run ends."""
+        output = Path(name).parts[0]
+        if output not in self._task.writes:
+            raise KeyError(f"{name} is not in {type(self._task).__name__}.writes")
+        if output in self._resumes:
+            return self._training_folder / name
+        (self.root / STAGING).mkdir(exist_ok=True)
+        return self.root / STAGING / name
 
     def cache(self, name: str) -> Cache:
         """A place for work that is checked before it is reused, whatever the config."""
@@ -61,69 +83,115 @@ class Workdir:
         cache.drop_outdated()
         return cache
 
-    def __truediv__(self, name: str) -> Path:
-        """The path of one of the task's outputs."""
-        if Path(name).parts[0] not in self._task.writes:
-            raise KeyError(f"{name} is not in {type(self._task).__name__}.writes")
-        return self._claimed / name
+    def with_final_paths(self, text: str) -> str:
+        """The text, with each output's path as it will be after the run."""
+        for folder in self.root / STAGING, self.root / RESTART, self.root:
+            text = text.replace(str(folder), str(self.location))
+        return text
 
-    @cached_property
-    def _claimed(self) -> Path:
-        earlier = self._previous.get("writes", [])
-        kept = [name for name in earlier if self._is_needed(self.location / name)]
-        if self._restart:
-            for name in set(earlier) - set(kept):
-                _remove(self.root / Path(name).name)
-        record = {
-            "version": _FORMAT,
-            "task": type(self._task).__name__,
-            "config": {setting.name: setting.resolved for setting in settings_of(self._task)},
-            "versions": _versions(),
-            "writes": sorted({*self._task.writes, *kept}),
-        }
-        write_json(self.root / RUN_RECORD, record)
-        return self.root
-
-    def _read_record(self) -> dict[str, Any]:
-        path = self.root / RUN_RECORD
-        if not path.exists():
-            return {}
-        try:
-            record = json.loads(path.read_bytes())
-            version = record["version"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} is damaged: choose another --workdir.") from error
-        require(version == _FORMAT, f"{path} is of a later release: upgrade cardie_jax.")
-        return record
-
-    def _differences(self) -> list[str]:
-        if not self._previous:
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about the folder after the run."""
+        if not self._outputs.set_aside:
             return []
-        if self._previous["task"] != type(self._task).__name__:
-            return ["it was another command"]
-        before = self._previous["config"]
         return [
-            f"{s.name} was {before[s.name]!r}, not {s.resolved!r}"
-            for s in settings_of(self._task)
-            if s.affects_results and before.get(s.name, s.resolved) != s.resolved
+            "The results that an earlier release wrote here could not be checked for edits, so "
+            f"they were moved to {self.location / SET_ASIDE}, which you may delete."
         ]
 
-    def _is_needed(self, output: Path) -> bool:
-        """Whether a setting points at or into `output`, or at the earlier run as a whole."""
-        whole = self.location in self._sources and output.name not in self._task.writes
-        return whole or any(output in (source, *source.parents) for source in self._sources)
+    @cached_property
+    def _training_folder(self) -> Path:
+        """The folder of the outputs that a run resumes from."""
+        if not self._restarts:
+            self._outputs.begin_training(self._resumes)
+            write_json(self.root / RUN_RECORD, self._record)
+            return self.root
+        if self._restarts == "anew":
+            self._outputs.discard(RESTART)
+        write_json(self.root / RESTART / RUN_RECORD, self._record)
+        return self.root / RESTART
 
-    def _check_free(self, output: Path, overwrite: bool) -> None:
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        before = self._previous.get("config", {})
+        return {
+            "version": 1,
+            "task": type(self._task).__name__,
+            "config": {
+                s.name: before[s.name]
+                if s.name in before and s.equals(before[s.name])
+                else s.stored
+                for s in settings_of(self._task)
+            },
+            "versions": _versions(),
+            "writes": sorted({*self._task.writes, *self._kept}),
+        }
+
+    def _check_settings(self, shown: str | Path, overwrite: bool) -> str:
+        """How the run replaces the earlier one: "anew", "resumed", or "" if it carries that on."""
+        if overwrite:
+            return "anew" if self._previous else ""
+        if (restart := read_record(self.root / RESTART)) and not self._differences(restart):
+            return "resumed"
+        changes = self._differences(self._previous) if self._previous else []
         require(
-            not self._is_needed(output),
-            f"This run would write over its own input in {output}: choose another --workdir.",
+            not changes,
+            f"{shown} holds a run with other settings ({'; '.join(changes[:4])}): "
+            "choose another --workdir, or add --overwrite.",
         )
-        if output.exists() and output.name not in self._previous.get("writes", []):
-            fix = "" if output.is_dir() else ", or add --overwrite"
+        return ""
+
+    def _differences(self, record: dict[str, Any]) -> list[str]:
+        if record["task"] != type(self._task).__name__:
+            return ["it was another command"]
+        before = record["config"] if (self.root / LEDGER).exists() else self._upgraded(record)
+        return [
+            f"{s.name} was {before[s.name]!r}, not {s.stored!r}"
+            for s in settings_of(self._task)
+            if s.affects_results and s.name in before and not s.equals(before[s.name])
+        ]
+
+    def _upgraded(self, record: dict[str, Any]) -> dict[str, Any]:
+        """The settings of a run of release 0.1, with each default that has changed as today's."""
+        return record["config"] | {
+            s.name: s.value
+            for s in settings_of(self._task)
+            if s.value == s.field.default
+            and record["config"].get(s.name) == s.field.metadata.get("was", s.value)
+        }
+
+    def _check_inputs(self) -> set[str]:
+        """Refuses a run that would replace an input. Returns the earlier outputs that it reads."""
+        earlier = {Path(name).parts[0] for name in self._outputs.names} - {RUN_RECORD}
+        read: set[str] = set()
+        for setting in settings_of(self._task):
+            paths = setting.paths()
             require(
-                overwrite and not output.is_dir(),
-                f"{output} was not written by a run here: choose another --workdir{fix}.",
+                not (self.location in paths and self._means_earlier_run(setting, earlier)),
+                f"{setting.name} names the run in {self.location}, which this one would replace: "
+                "choose another --workdir.",
             )
+            for path in [*paths, *(_link_targets(paths) if earlier else [])]:
+                if self.location in path.parents:
+                    read.add(path.relative_to(self.location).parts[0])
+        for name in read.intersection(self._task.writes):
+            require(
+                name in self._resumes and not self._restarts,
+                f"This run would write over its own input in {self.location / name}: "
+                "choose another --workdir.",
+            )
+        return read & earlier
+
+    def _means_earlier_run(self, setting: Setting, earlier: set[str]) -> bool:
+        """Whether a setting that names the workdir reads results there that are to be replaced.
+
+        It may instead be a built-in name, or the folder of images that also holds the results.
+        """
+        if not self._restarts or setting.name in ("inputs", "targets"):
+            return False
+        same_command = self._previous["task"] == type(self._task).__name__
+        unchanged = setting.equals(self._previous["config"].get(setting.name))
+        return not unchanged and (not same_command or "checkpoints" in earlier)
 
 
 def optional_workdir(
@@ -133,11 +201,42 @@ def optional_workdir(
     return contextlib.nullcontext() if root is None else Workdir(root, task, overwrite=overwrite)
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+@contextlib.contextmanager
+def _locked(root: Path, shown: str | Path) -> Iterator[None]:
+    """Holds the folder's lock. Folders that are made for it go again if they stay empty."""
+    made = [folder for folder in (root, *root.parents) if not folder.exists()]
+    root.mkdir(parents=True, exist_ok=True)
+    path = root.with_suffix(".lock") if is_remote(shown) else root / ".cardie.lock"
+    try:
+        lock = FileLock(path, blocking=False).acquire()
+    except Timeout:
+        raise UserError(
+            f"Another run is using {shown}: wait for it to end, or choose another --workdir."
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                if made and list(root.iterdir()) == [path]:
+                    path.unlink()
+                for folder in made:
+                    folder.rmdir()
+
+
+def _link_targets(paths: Iterable[Path]) -> Iterator[Path]:
+    """Where the links in the local folders among `paths` lead."""
+    folders = [str(path) for path in paths if not is_remote(path)]
+    seen = set(folders)
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in (entry for entry in entries if not entry.name.startswith(".")):
+                real = os.path.realpath(entry) if entry.is_symlink() else entry.path
+                if entry.is_symlink():
+                    yield Path(real)
+                if real not in seen and (entry.is_symlink() or entry.is_dir()):
+                    seen.add(real)
+                    folders.append(real)
 
 
 def _versions() -> dict[str, str]:

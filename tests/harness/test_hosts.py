@@ -48,7 +48,7 @@ def job(tmp_path_factory, monkeypatch):
         process.kill()
 
 
-SMALL_SHARDS = "from cardie_jax.data import shards; shards.SHARD = 13\n"
+SMALL_SHARDS = "from cardie_jax.auditing import shards; shards.SHARD = 13\n"
 DIES_IN_ITS_SECOND_SHARD = """
 import os, signal
 scan, calls = shards.scan_shard, []

@@ -1,23 +1,30 @@
 """Commands against an S3-compatible server on loopback."""
 
 import json
+import os
+import subprocess
+import sys
+import threading
 import uuid
 
 import jax
 import numpy as np
 import pytest
 import s3fs
+from botocore.exceptions import EndpointConnectionError
 from moto.server import ThreadedMotoServer
 
 from cardie_jax import UserError, audit
 from cardie_jax.data import prepared
 from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.data.prepared import open_dataset
+from cardie_jax.files import mirror as mirrors
+from cardie_jax.files.listing import list_images
 from cardie_jax.files.mirror import MANIFEST, Mirror
-from cardie_jax.files.paths import as_path
+from cardie_jax.files.paths import as_path, stamp
 from cardie_jax.training import loop
 from cardie_jax.training.checkpoints import load_model
-from tests.support import BRIEF, cardie
+from tests.support import BRIEF, cardie, flat, save
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +88,7 @@ def test_a_push_that_is_cut_short_leaves_the_last_whole_state(
             (mirror.local / step / name).write_text(step)
 
     def files(mirror):
-        return sorted(p.relative_to(mirror.local).as_posix() for p in mirror.local.rglob("*"))
+        return sorted(p.relative_to(mirror.local).as_posix() for p in mirror.local.rglob("[!.]*"))
 
     mirror = Mirror(as_path(bucket) / "run")
     checkpoint(mirror, "1")
@@ -89,12 +96,88 @@ def test_a_push_that_is_cut_short_leaves_the_last_whole_state(
     checkpoint(mirror, "2")
     (mirror.local / "1/a").unlink()
     with monkeypatch.context() as patch:
-        patch.setattr(json, "dumps", lambda *_, **__: pytest.fail("cut"))
+        patch.setattr(type(as_path(bucket)), "write_text", lambda *_, **__: pytest.fail("cut"))
         with pytest.raises(pytest.fail.Exception):
             mirror.push()
-    assert files(Mirror(as_path(bucket) / "run")) == ["1", "1/a", "1/b"]
+    assert files(Mirror(as_path(bucket) / "run")) == ["1", "1/b", "2", "2/a", "2/b"]
     new_machine()
     assert files(Mirror(as_path(bucket) / "run")) == ["1", "1/a", "1/b"]
+
+
+def outage(*_, **__):
+    raise EndpointConnectionError(endpoint_url="the test's server")
+
+
+def test_a_run_whose_last_push_failed_is_kept_and_pushed_later(storage, bucket, monkeypatch):
+    monkeypatch.setattr(mirrors, "LAST_PUSH_WAITS", (0,))
+    mirror = Mirror(as_path(bucket))
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="same command again"):  # noqa: SIM117
+        with mirror.pushing():
+            (mirror.local / "1").write_text("old")
+            mirror.push()
+            (mirror.local / "1").rename(mirror.local / "2")
+            patch.setattr(mirror._storage, "put_file", outage)
+    with (again := Mirror(as_path(bucket))).pushing():
+        assert (again.local / "2").exists()
+    storage.invalidate_cache()
+    assert storage.find(bucket) == [f"{bucket[5:]}/{name}" for name in (MANIFEST, "2")]
+
+
+def test_saving_goes_on_after_an_outage(storage, bucket, monkeypatch, caplog):
+    monkeypatch.setattr(mirrors, "SECONDS_BETWEEN_PUSHES", 0.01)
+    mirror, saved = Mirror(as_path(bucket)), threading.Event()
+    pushes = iter([outage, saved.set])
+    monkeypatch.setattr(mirror, "push", lambda: next(pushes, bool)())
+    with mirror.pushing():
+        assert saved.wait(60)
+    assert "will try again" in caplog.text
+
+
+def test_a_second_machine_cannot_mix_its_run_into_the_first(bucket, new_machine):
+    first = Mirror(as_path(bucket))
+    new_machine()
+    second = Mirror(as_path(bucket))
+    with pytest.raises(UserError, match="Another machine"), second.pushing(), first.pushing():
+        (first.local / "a").write_text("first")
+        (second.local / "a").write_text("second")
+    assert (as_path(bucket) / "a").read_text() == "first"
+
+
+def test_an_object_that_the_user_edited_or_added_stays(storage, bucket, lit_set, tmp_path):
+    photos = save(tmp_path / "photos/a.png", flat(9)).parent
+    assert cardie("enhance", bucket, inputs=photos, operator="dark") == 0
+    storage.pipe(f"{bucket}/images/b.png", b"mine")
+    save(photos / "b.png", flat(9))
+    assert cardie("enhance", bucket, inputs=photos, operator="dark") == 2
+    (photos / "b.png").unlink()
+    storage.pipe(f"{bucket}/skipped.csv", b"edited")
+    assert cardie("enhance", bucket, "--overwrite", inputs=photos, operator="fog") == 2
+    assert [storage.cat(f"{bucket}/{n}") for n in ("images/b.png", "skipped.csv")] == [
+        b"mine",
+        b"edited",
+    ]
+
+
+def test_missing_credentials_are_one_line(bucket, tmp_path):
+    kept = "PATH", "PYTHONPATH", "AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED"
+    environment = {name: os.environ.get(name, "") for name in kept} | {"HOME": str(tmp_path)}
+    command = [sys.executable, "-m", "cardie_jax.main", "--config=demo", f"--workdir={bucket}/out"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: Unable to locate credentials\n")
+
+
+def test_one_listing_gives_a_folders_images_and_their_stamps(storage, bucket, monkeypatch):
+    names = ["a.png", "b.png", "deep/c.png"]
+    storage.pipe({f"{bucket}/set/{name}": b"1" for name in names})
+    root = as_path(bucket) / "set"
+    unlisted = [stamp(root / name) for name in names]
+    assert list_images(root)[0] == names
+    with monkeypatch.context() as patch:
+        patch.setattr(root.fs, "info", lambda *_, **__: pytest.fail("asked for one object"))
+        assert [stamp(root / name) for name in names] == unlisted
+    storage.pipe(f"{bucket}/set/a.png", b"2")
+    list_images(root)
+    assert stamp(root / "a.png") != unlisted[0]
 
 
 MANIFEST_V1 = b'{"version": 1, "files": {"a.csv": [1, 1700000000000000000], "b/c": [2, 0]}}'
