@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast, runtime_checkable
 
 import numpy as np
 from jaxtyping import Int, Shaped, UInt32
@@ -26,6 +26,17 @@ class Examples(Hashable, Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Mapping[str, Shaped[np.ndarray, "h w 3"]]: ...
+
+
+@runtime_checkable
+class Windowed(Protocol):
+    """Examples of which a part can be read for less than the whole."""
+
+    def size(self, index: int) -> tuple[int, int]: ...
+
+    def window(self, index: int, rows: slice, columns: slice) -> Mapping[str, np.ndarray]: ...
+
+    def thinned(self, crop: int) -> Examples: ...
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -84,6 +95,9 @@ class Stream:
         **columns: ArrayLike,
     ) -> None:
         settings.check_crops()
+        self._windowed = isinstance(images, Windowed)
+        if isinstance(images, Windowed) and settings.spread:
+            images = images.thinned(settings.crop)
         self.images, self.cropper = images, Cropper(settings.crop, settings.spread, settings.flips)
         self.columns = {name: np.asarray(column) for name, column in columns.items()}
         self._repeats = np.asarray(repeats)
@@ -112,9 +126,13 @@ class Stream:
         return views | extras(self.columns, draws)
 
     def _crop(self, draw: UInt32[np.ndarray, " 9"]) -> dict[str, np.ndarray]:
-        views = self.images[int(draw[0])]
-        size = np.array([next(iter(views.values())).shape])
+        index, images = int(draw[0]), cast(Windowed, self.images)
+        views: Mapping[str, np.ndarray] = {} if self._windowed else self.images[index]
+        size = np.array([next(iter(views.values())).shape if views else images.size(index)])
         rows, columns = (self.cropper.pick(size[:, axis], draw[None], axis)[0] for axis in (0, 1))
+        if self._windowed:
+            views = images.window(index, *(slice(p.min(), p.max() + 1) for p in (rows, columns)))
+            rows, columns = rows - rows.min(), columns - columns.min()
         return {name: take_pixels(view, rows, columns) for name, view in views.items()}
 
 

@@ -21,7 +21,11 @@ def require_version(found: object, known: object, what: object) -> None:
 
 
 def read_versioned(
-    path: Path, version: int, build: Callable[[dict[str, Any]], T], fix: str, kind: str = "file"
+    path: Path,
+    version: int | str,
+    build: Callable[[dict[str, Any]], T],
+    fix: str,
+    kind: str = "file",
 ) -> T:
     """The result of `build` on a JSON file that states its `version`.
 

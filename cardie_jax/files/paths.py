@@ -53,6 +53,15 @@ def list_remote(folder: Any) -> dict[str, bool]:
     return entries
 
 
+def read_range(path: Any, start: int, stop: int) -> bytes:
+    """The bytes of a file from `start` up to `stop`, with one read or request."""
+    if is_remote(path):
+        return path.fs.cat_file(path.path, start=start, end=stop)
+    with path.open("rb", buffering=0) as file:
+        file.seek(start)
+        return file.read(stop - start)
+
+
 def stamp(path: Path) -> str:
     """Text that changes whenever the file does; empty if there is no such file."""
     if is_remote(path) and (known := _listed_stamps.get(cast(Any, path).path)):

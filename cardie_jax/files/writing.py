@@ -11,6 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from cardie_jax.files.paths import is_remote
+
 _PATH_COLUMNS = ("image", "target", "output", "duplicate_of", "shared_with")
 _FORMULA = r"^(?=[=+\-@\s])"
 
@@ -32,7 +34,10 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    """Writes a whole file."""
+    """Writes a whole file. An object in object storage appears whole by itself."""
+    if is_remote(path):
+        path.write_bytes(data)
+        return
     with atomic(path) as partial:
         partial.write_bytes(data)
 

@@ -20,6 +20,7 @@ from cardie_jax.errors import require
 from cardie_jax.files.hosts import from_lead
 from cardie_jax.files.parallel import batched, thread_map, usual_threads
 from cardie_jax.imaging.color import AnyArray
+from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.training.step import Batch, replicate, scatter
 
@@ -45,7 +46,7 @@ def batches(stream: Stream, size: int, start: int, stop: int) -> Generator[Batch
     devices, share = jax.device_count(), size // jax.process_count()
     require(size % devices == 0, f"batch_size={size} must be a multiple of the {devices} devices.")
     positions = range(start * size + jax.process_index() * share, stop * size, size)
-    room = from_lead(spare_bytes) if positions else 0
+    room = from_lead(lambda: spare_bytes(stream.cropper.crop, len(positions))) if positions else 0
     if room and (photos := _load(stream.images, room)):
         yield from _from_device(stream, positions, share, photos)
     else:
@@ -68,21 +69,27 @@ def _from_device(stream: Stream, positions: range, share: int, photos: Resident)
         yield from _cut(photos, columns, padded, stream.cropper)[: len(group)]
 
 
-def spare_bytes() -> int:
-    """How much of a device's memory the photos may take: a quarter, and none of a CPU's."""
+def spare_bytes(crop: int, steps: int) -> int:
+    """The bytes that the photos may take on a device: a quarter of an accelerator's memory.
+
+    A CPU holds them only for small crops, whose cost on the host is mostly Python's, and only for
+    enough steps to repay the compilation.
+    """
+    if on_cpu():
+        return 1 << 29 if crop <= 64 and steps >= 200 else 0
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
 
 
 @functools.lru_cache(maxsize=1)  # The runs of a study share their photos.
-def _load(images: Examples, room: int) -> Resident | None:
-    """Gives up as soon as the photos read so far take twice their share of the `room`."""
+def _load(images: Examples, budget: int) -> Resident | None:
+    """Returns None if the photos will not fit in `budget` bytes, estimated from those read."""
     scenes, places, pixels, used = [], [], 0, 0
     for views in thread_map(images.__getitem__, range(len(images))):
         height, width, _ = next(iter(views.values())).shape
         scenes.append(views)
         places.append((pixels, height, width))
         pixels, used = pixels + height * width, used + sum(view.nbytes for view in views.values())
-        if pixels > _MAX_PIXELS or used > room * min(2 * len(scenes) / len(images), 1):
+        if pixels > _MAX_PIXELS or used > budget * min(2 * len(scenes) / len(images), 1):
             return None
     joined = {
         name: replicate(np.concatenate([views[name].reshape(-1, 3) for views in scenes]))

@@ -1,14 +1,18 @@
 import shutil
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 import tifffile
 from PIL import Image
 
-from cardie_jax.data.layouts import DatasetSettings, fivek_layout
+from cardie_jax.data import prepared
+from cardie_jax.data.crops import CropSettings, Stream
+from cardie_jax.data.layouts import DatasetSettings, fivek_layout, folder_layout
 from cardie_jax.data.prepared import open_dataset
+from cardie_jax.data.preparing import origin_and_state
 from cardie_jax.errors import UserError
 from cardie_jax.files.encoding import write_image
 from cardie_jax.files.reading import read_image
@@ -76,7 +80,7 @@ def test_unusable_files_are_listed_each_time_or_stop_a_strict_run(tmp_path, load
 
 def test_preparation_is_repeated_only_when_files_change(tmp_path, load, photo):
     def records():
-        return [(path, path.stat().st_mtime_ns) for path in tmp_path.rglob("*.array_record-*")]
+        return [(path, path.stat().st_mtime_ns) for path in tmp_path.rglob("*.tiles")]
 
     write_image(tmp_path / "clean/a.png", photo)
     first, written = load("clean"), records()
@@ -92,6 +96,78 @@ def test_preparation_is_repeated_only_when_files_change(tmp_path, load, photo):
     shutil.copytree(tmp_path / "clean", tmp_path / "moved")
     assert load("moved").fingerprint == changed.fingerprint
     assert load("clean", max_side=150)[0]["target"].shape == (100, 150, 3)
+
+
+def test_only_a_changed_photo_is_prepared_again(tmp_path, load, photo):
+    for name in "abc":
+        write_image(tmp_path / f"clean/{name}.png", photo)
+    load("clean")
+    before = set(tmp_path.rglob("*.tiles"))
+    write_image(tmp_path / "clean/b.png", photo // 2)
+    load("clean")
+    after = set(tmp_path.rglob("*.tiles"))
+    assert (len(after), len(after & before)) == (3, 2)
+
+
+def test_eight_bits_are_stored_in_eight_and_bars_are_left_out(tmp_path, load, rng):
+    noise = rng.integers(30, 256, (200, 300, 3), np.uint8)
+    write_image(tmp_path / "clean/a.png", np.pad(noise, ((40, 40), (0, 0), (0, 0))))
+    np.testing.assert_array_equal(load("clean")[0]["target"], noise * np.uint16(257))
+    assert next(tmp_path.rglob("*.tiles")).stat().st_size < 1.01 * noise.nbytes
+
+
+def test_crops_from_tiles_equal_crops_from_whole_photos(tmp_path, load, rng, monkeypatch):
+    pairs = []
+    for i, size in enumerate([(130, 1200), (20, 9), (256, 128)]):
+        low, high = (
+            rng.integers(30, 256, (*size, 3), "u1"),
+            rng.integers(2**16, size=(*size, 3), dtype="u2"),
+        )
+        write_image(tmp_path / f"low/{i}.png", low)
+        write_image(tmp_path / f"high/{i}.png", high)
+        pairs.append({"input": low * np.uint16(257), "target": high})
+    monkeypatch.setattr(prepared, "CACHE_BYTES", 0)
+    images = load("low", targets="high")
+    thinned = [{side: view[:, 1::3] for side, view in pairs[0].items()}, *pairs[1:]]
+    for spread, whole in (False, pairs), (True, thinned):
+        crops = CropSettings(crop=40, spread=spread, flips="both")
+        ours, plain = (Stream(e, [1, 1, 1], crops, 0).read(0, 60) for e in (images, whole))
+        np.testing.assert_equal(ours, plain)
+
+    decoded, decode = [], imagecodecs.zstd_decode
+    monkeypatch.setattr(imagecodecs, "zstd_decode", lambda data: decoded.append(1) or decode(data))
+    images.window(0, slice(10, 50), slice(630, 670))
+    assert len(decoded) == 2 * 2
+
+
+def test_a_damaged_file_is_named(tmp_path, load, photo):
+    write_image(tmp_path / "clean/a.png", photo)
+    load("clean")
+    path = next(tmp_path.rglob("*.tiles"))
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(UserError, match="is damaged"):
+        load("clean")[0]
+
+
+def test_a_set_of_version_2_opens_whole(load):
+    images = load(dataset=str(PREPARED_V1.with_name("prepared_v2")))
+    assert images.table.to_numpy().tolist() == [["a.png", "train"], ["b.png", "train"]]
+    assert [name for name, _ in images.skipped] == ["c.png"]
+    for i, size in enumerate([(4, 6), (3, 800)]):
+        expected = ramp(i, size).astype(np.uint16)
+        np.testing.assert_equal(images[i], {"input": expected * 251, "target": expected * 257})
+    assert images.thinned(8)[1]["input"].shape == (3, 400, 3)
+
+
+def test_a_resumed_run_of_the_first_release_keeps_its_prepared_set(tmp_path, photo):
+    for side in "low", "high":
+        write_image(tmp_path / side / "a.png", photo)
+    folders = {"inputs": "low", "targets": "high", "data_dir": "tfds"}
+    settings = DatasetSettings(**{key: str(tmp_path / name) for key, name in folders.items()})
+    name = "_".join(origin_and_state(folder_layout(settings), settings))
+    shutil.copytree(PREPARED_V1, tmp_path / f"tfds/cardie/{name}/cardie_photos/1.0.0")
+    assert open_dataset(settings, as_first_prepared=True).fingerprint == "6bf40c32614e"
+    assert len(open_dataset(settings)) == 1
 
 
 def test_lol_keeps_its_official_split(tmp_path, load, photo):
@@ -216,7 +292,9 @@ def test_a_set_of_another_version_is_refused(tmp_path, load):
     later = info.read_text().replace('"1.0.0"', '"2.0.0"')
     info.unlink()  # The copy may be read-only.
     info.write_text(later)
-    with pytest.raises(UserError, match=r"has version 2\.0\.0, and this release reads 1\.0\.0"):
+    with pytest.raises(
+        UserError, match=r"has version 2\.0\.0, but this release reads version 1\.0\.0"
+    ):
         load(dataset=str(info.parent))
 
 

@@ -15,7 +15,7 @@ from botocore.exceptions import EndpointConnectionError
 from moto.server import ThreadedMotoServer
 
 from cardie_jax import UserError, audit
-from cardie_jax.data import prepared
+from cardie_jax.data import prepared, preparing
 from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.data.prepared import open_dataset
 from cardie_jax.files import mirror as mirrors
@@ -235,7 +235,7 @@ def test_training_resumes_from_a_bucket_on_a_new_machine(
     assert train(bucket, f"{bucket}/run", f"{bucket}/tfds") == 130
     new_machine()
     with monkeypatch.context() as patch:
-        patch.setattr(prepared, "read_pair", lambda *_, **__: pytest.fail("prepared again"))
+        patch.setattr(preparing, "read_pair", lambda *_, **__: pytest.fail("prepared again"))
         assert train(bucket, f"{bucket}/run", f"{bucket}/tfds") == 0
     assert steps[8:] == [5, 6, 7, 8, 9]
     assert not storage.exists(f"{bucket}/run/checkpoints/5")
@@ -246,3 +246,12 @@ def test_training_resumes_from_a_bucket_on_a_new_machine(
     np.testing.assert_equal(jax.device_get(resumed), jax.device_get(whole))
     (info,) = storage.glob(f"{bucket}/tfds/**/dataset_info.json")
     assert len(open_dataset(DatasetSettings(dataset=f"s3://{info.rpartition('/')[0]}"))) == 60
+
+
+def test_a_set_too_large_for_the_disk_is_read_from_the_bucket(bucket, tmp_path, photo, monkeypatch):
+    monkeypatch.setattr(prepared, "SPARE_DISK_BYTES", 1 << 60)
+    inputs = save(tmp_path / "clean/a.png", photo).parent
+    images = open_dataset(DatasetSettings(inputs=str(inputs), data_dir=bucket))
+    window = images.window(0, slice(100, 160), slice(7, 290))["target"]
+    np.testing.assert_array_equal(window // 257, photo[100:160, 7:290])
+    assert not list(tmp_path.rglob("*.tiles"))

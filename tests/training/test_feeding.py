@@ -29,7 +29,7 @@ def test_a_device_cuts_the_batches_that_the_host_would(rng, monkeypatch, spread)
     stream = Stream(scenes, [1, 0, 2, 1] * 25, crops, 3, weight=np.arange(100, dtype=np.float32))
     expected = [stream.read(8 * step, 8) for step in range(2, 30)]
     for room, reads in (0, 28 * 8), (2 * scenes.bytes, 100):
-        monkeypatch.setattr(feeding, "spare_bytes", lambda room=room: room)
+        monkeypatch.setattr(feeding, "spare_bytes", lambda *_, room=room: room)
         scenes.reads = 0
         np.testing.assert_equal(jax.device_get(list(feeding.batches(stream, 8, 2, 30))), expected)
         assert scenes.reads == reads
@@ -37,6 +37,6 @@ def test_a_device_cuts_the_batches_that_the_host_would(rng, monkeypatch, spread)
 
 def test_a_set_that_is_too_large_is_streamed_without_being_read_through(rng, monkeypatch):
     scenes = Scenes(rng)
-    monkeypatch.setattr(feeding, "spare_bytes", lambda: scenes.bytes // 10)
+    monkeypatch.setattr(feeding, "spare_bytes", lambda *_: scenes.bytes // 10)
     [batch] = feeding.batches(Stream(scenes, [1] * 100, CropSettings(crop=4), 0), 8, 0, 1)
     assert batch["input"].shape == (8, 4, 4, 3) and scenes.reads < 50
