@@ -53,7 +53,10 @@ def main(args: list[str]) -> int:
 
 def run() -> None:
     """The installed script, which owns the process and so may set it up."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
+    # JAX lets only process 0 write this cache. With it, the hosts of a job would compile at
+    # different times, and GPUs that tune their kernels together would wait for each other.
+    if not any(re.match("--?(distributed|coordinator)", arg) for arg in sys.argv):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("VIPS_CONCURRENCY", "1")  # Images are read in parallel instead.
     logging.getLogger("pyvips").setLevel(logging.ERROR)
