@@ -1,20 +1,33 @@
-"""Which library decodes which format. Decoders return pixels exactly as they were stored."""
+"""Which library decodes which format. Decoders return pixels as they were stored."""
 
 import contextlib
 import io
 import re
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyvips
 import simplejpeg
 from jaxtyping import Shaped
-from PIL import BmpImagePlugin
+from PIL import BmpImagePlugin, Image, ImageSequence
+from PIL.ExifTags import IFD, Base, Interop
 
 from cardie_jax.errors import UserError
-from cardie_jax.files.headers import JpegHeader, hides_its_image
+from cardie_jax.files import profiles
+from cardie_jax.files.headers import (
+    EXIF_NAME,
+    PNG_SIGNATURE,
+    TIFF_SIGNATURE,
+    Directory,
+    JpegHeader,
+    exif_directory,
+    hides_its_image,
+    png_chunks,
+)
+from cardie_jax.imaging.color import white
 
 MAX_PIXELS = 300_000_000
 
@@ -37,8 +50,9 @@ UNREAD_SUFFIXES = _suffixes(
 IMAGE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
 VIDEO_SUFFIXES = _suffixes("3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv y4m")
 
-_TIFF = re.compile(rb"II[*+]\x00|MM\x00[*+]")
 _CONVERT = "convert it to TIFF or PNG"
+_NCLX = re.compile(rb"colrnclx(..)(..)", re.DOTALL)
+_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _CMYK, _CIELAB, _ICCLAB = 0, 1, 2, 3, 5, 8, 9
 
 
 class UnreadableImage(UserError):
@@ -46,22 +60,36 @@ class UnreadableImage(UserError):
 
 
 class Stored(NamedTuple):
-    """A decoded file, before orientation and colour management."""
+    """A decoded page or frame, before orientation and colour management."""
 
     pixels: Shaped[np.ndarray, "h w channels"]
-    """One channel for grey, three for RGB, four for CMYK; never alpha."""
-    icc: bytes | None = None
-    orientation: int = 1
-    developed: bool = False
-    """Whether the pixels are known to be sRGB although they carry no profile."""
+    """One channel for grey, three for RGB, four for CMYK."""
     alpha: Shaped[np.ndarray, "h w"] | None = None
+    icc: bytes | None = None
+    """The embedded profile, or one for the colour space that the file states in another way."""
+    orientation: int = 1
     full_scale: bool = False
-    """Whether the file states its own white level, so that the setting `white` does not apply."""
+    """Whether the white level is known, so that the setting `white` does not apply."""
+    duration: float | None = None
+    """The milliseconds for which an animation shows this frame."""
+
+    @property
+    def grey(self) -> bool:
+        return self.pixels.shape[-1] == 1
 
 
 def is_video(name: str) -> bool:
     """Whether a file's extension is that of a video."""
     return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
+
+
+def is_deep(data: bytes) -> bool:
+    """Whether a file may hold more than 8 bits on an unstated scale, judged by its header."""
+    if first := exif_directory(data):
+        return first.integer(Base.BitsPerSample) >= 16
+    if data.startswith(PNG_SIGNATURE):
+        return data[24:25] == b"\x10"
+    return data.startswith((b"P2", b"P3", b"P5", b"P6"))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -72,18 +100,52 @@ def read_bytes(path: Path) -> bytes:
         raise UnreadableImage(f"the file cannot be opened ({error.strerror})") from error
 
 
-def read_stored(path: Path) -> Stored:
-    """Decodes a file's first page."""
-    return decode(read_bytes(path), path.suffix)
-
-
 def decode(data: bytes, suffix: str) -> Stored:
-    """Decodes a file by its content; camera raw, with its many headers, also goes by `suffix`."""
-    if not data:
-        raise UnreadableImage("the file is empty")
+    """Decodes a file's first page, by its content; camera raw also goes by `suffix`."""
     name, decoder = _choose(data, suffix.lower())
-    try:
+    with _explaining_damage(name):
         return decoder(data)
+
+
+def decode_pages(data: bytes, suffix: str) -> Iterator[Stored]:
+    """Decodes every page of a document, or every frame of an animation."""
+    name, decoder = _choose(data, suffix.lower())
+    pixels = 0
+    with _explaining_damage(name):
+        for page in _pages(name, data, decoder(data)):
+            pixels += page.pixels[..., 0].size
+            if pixels > MAX_PIXELS:
+                raise UnreadableImage(f"its pages pass {MAX_PIXELS // 10**6} megapixels: split it")
+            yield page
+
+
+def _pages(name: str, data: bytes, first: Stored) -> Iterator[Stored]:
+    if _is_animated(name, data):
+        for frame in ImageSequence.Iterator(Image.open(io.BytesIO(data))):
+            pixels, alpha, *_ = _from_pillow(frame)
+            yield first._replace(pixels=pixels, alpha=alpha, duration=frame.info.get("duration", 0))
+        return
+    yield first
+    if name == "TIFF":
+        for page, directory in enumerate(Directory(data).chain()):
+            if page and not directory.integer(Base.NewSubfileType) & 0b101:  # Previews and masks.
+                yield _tiff(data, page, directory)
+    elif name == "HEIC":
+        yield from (_heic_image(image) for image in _open_heic(data) if not image.info["primary"])
+
+
+def _is_animated(name: str, data: bytes) -> bool:
+    if name in ("GIF", "WebP"):
+        return vips_field(open_vips(data), "n-pages", 1) > 1
+    if name == "PNG":
+        return b"acTL" in dict(png_chunks(data, header_only=True))
+    return name == "AVIF" and data[8:12] == b"avis"
+
+
+@contextlib.contextmanager
+def _explaining_damage(name: str) -> Iterator[None]:
+    try:
+        yield
     except (UnreadableImage, MemoryError):
         raise
     except Exception as error:  # Each library has its own exceptions for a damaged file.
@@ -92,31 +154,25 @@ def decode(data: bytes, suffix: str) -> Stored:
         ) from error
 
 
-def is_deep(data: bytes) -> bool:
-    """Whether a file may have more than 8 bits, judged by its header alone."""
-    if data.startswith(b"\x89PNG"):
-        return data[24:25] == b"\x10"
-    if _TIFF.match(data):
-        with contextlib.suppress(pyvips.Error):
-            return pyvips.Image.new_from_buffer(data, "").format != "uchar"
-        return True
-    return data.startswith((b"P2", b"P3", b"P5", b"P6"))
-
-
 def _choose(data: bytes, suffix: str) -> tuple[str, Callable[[bytes], Stored]]:
+    if not data:
+        raise UnreadableImage("the file is empty")
     if suffix in RAW_SUFFIXES:
         return "camera raw", _raw
-    if _TIFF.match(data) and hides_its_image(data):
+    if TIFF_SIGNATURE.match(data) and hides_its_image(data):
         return "camera raw or preview-first TIFF", _raw
     for name, signature, decoder in _FORMATS:
         if signature.match(data):
             return name, decoder
     if suffix in UNREAD_SUFFIXES:
         raise UnreadableImage(f"{suffix[1:].upper()} files are not read: {_CONVERT}")
+    if suffix in VIDEO_SUFFIXES:
+        raise UnreadableImage("only enhance, and audit without targets, read videos")
     raise UnreadableImage(f"the content is not an image in a format that is read: {_CONVERT}")
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
+    """Refuses a header that claims more than `MAX_PIXELS`."""
     if width * height > MAX_PIXELS:
         raise UnreadableImage(
             f"the header claims {width}×{height} pixels, above the limit of "
@@ -124,33 +180,68 @@ def _check_size(width: int, height: int) -> None:
         )
 
 
-def _without_alpha(pixels: np.ndarray, cmyk: bool = False) -> Shaped[np.ndarray, "h w channels"]:
+def _split_alpha(pixels: np.ndarray, cmyk: bool = False) -> Stored:
     pixels = np.atleast_3d(pixels)
-    return pixels[..., : 4 if cmyk else 3 if pixels.shape[-1] >= 3 else 1]
+    if pixels.dtype.kind != "f" and pixels.dtype not in (np.uint8, np.uint16):
+        raise UnreadableImage(f"pixels of type {pixels.dtype} have no white level: save as 16-bit")
+    colors = 4 if cmyk else 3 if pixels.shape[-1] >= 3 else 1
+    return Stored(pixels[..., :colors], pixels[..., colors] if pixels.shape[-1] > colors else None)
 
 
-def _vips(data: bytes, fail_on: str = "error") -> Stored:
+def _stretched(values: np.ndarray, peak: int) -> np.ndarray:
+    """Integers whose white is `peak`, on the whole scale of 8 or 16 bits."""
+    dtype = np.uint8 if peak <= 255 else np.uint16
+    return np.rint(values * np.float32(np.iinfo(dtype).max / peak)).astype(dtype)
+
+
+def _with_exif(stored: Stored, exif: Directory | None) -> Stored:
+    """Adds the orientation and, where there is no profile, the colour space that EXIF states."""
+    if exif is None:
+        return stored
+    stored = stored._replace(orientation=exif.integer(Base.Orientation, 1))
+    if stored.icc:
+        return stored
+    camera = exif.child(IFD.Exif)
+    interop = camera and camera.child(IFD.Interop)
+    if interop and (index := interop.tags.get(Interop.InteropIndex)) and index.data[:3] == b"R03":
+        return stored._replace(icc=profiles.adobe_rgb_profile())
+    colors = exif.values(Base.WhitePoint) + exif.values(Base.PrimaryChromaticities)
+    gamma = sum(camera.values(Base.Gamma)[:1]) if camera else 0
+    return stored._replace(icc=profiles.calibrated_profile(colors, gamma, grey=stored.grey))
+
+
+def _with_cicp(stored: Stored, primaries: int, transfer: int) -> Stored:
+    if problem := profiles.cicp_problem(primaries, transfer):
+        raise UnreadableImage(problem)
+    return stored._replace(icc=profiles.cicp_profile(primaries, transfer, grey=stored.grey))
+
+
+def open_vips(data: bytes, **options: Any) -> pyvips.Image:
+    """Reads a file's header with libvips, which decodes the pixels on demand."""
     source = pyvips.Source.new_from_memory(data)  # Unlike new_from_buffer, this makes no copy.
-    image = pyvips.Image.new_from_source(source, "", access="sequential", fail_on=fail_on)
-    _check_size(image.width, image.height)
-    icc = image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else None
-    orientation = image.get("orientation") if image.get_typeof("orientation") else 1
-    developed = image.interpretation in ("lab", "labq", "labs")
-    if developed:
-        image, icc = image.colourspace("rgb16"), None
-    if image.format not in ("uchar", "ushort", "float", "double"):
-        raise UnreadableImage(f"pixels of type {image.format} have no white level: save as 16-bit")
+    return pyvips.Image.new_from_source(source, "", access="sequential", **options)
+
+
+def vips_field(image: pyvips.Image, name: str, default: Any) -> Any:
+    """A field of an image's header, which need not be there."""
+    return image.get(name) if image.get_typeof(name) else default
+
+
+def _vips(data: bytes, fail_on: str = "error", *, oriented: bool = False, **options: Any) -> Stored:
+    image = open_vips(data, fail_on=fail_on, **options)
+    check_size(image.width, image.height)
     pixels = image.numpy().reshape(image.height, image.width, image.bands)
-    colors = _without_alpha(pixels, image.interpretation == "cmyk")
-    alpha = pixels[..., colors.shape[-1]] if colors.shape != pixels.shape else None
-    return Stored(colors, icc, orientation, developed, alpha)
+    stored = _split_alpha(pixels, image.interpretation == "cmyk")
+    stored = stored._replace(icc=vips_field(image, "icc-profile-data", None))
+    exif = vips_field(image, "exif-data", b"").removeprefix(EXIF_NAME)
+    return stored if oriented else _with_exif(stored, exif_directory(exif))
 
 
 def _jpeg(data: bytes) -> Stored:
     """Half the cost of pyvips on small files, and libjpeg's complaint comes back per file."""
     header = JpegHeader.of(data)
     height, width, channels = header.shape
-    _check_size(width, height)
+    check_size(width, height)
     try:
         pixels = simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", strict=True)
     except ValueError as error:
@@ -160,36 +251,131 @@ def _jpeg(data: bytes) -> Stored:
         if len(tidied) < len(data):
             return _jpeg(tidied)  # Only the first complaint is heard, and it may hide a worse one.
         return _vips(data)  # Trailing bytes and unusual chroma layouts do the picture no harm.
-    return _vips(data) if channels == 4 else Stored(pixels, header.icc, header.orientation)
+    if channels == 4:
+        return _vips(data)
+    return _with_exif(Stored(pixels, icc=header.icc), exif_directory(header.exif))
+
+
+def _png(data: bytes) -> Stored:
+    """The chunks that state colour rank as PNG's standard has them: cICP, iCCP, sRGB, the rest."""
+    stored, chunks = _vips(data, unlimited=True), dict(png_chunks(data, header_only=True))
+    if cicp := chunks.get(b"cICP"):
+        stored = _with_cicp(stored, *cicp[:2])
+        if not cicp[3]:
+            raise UnreadableImage("its levels have video's limited range: save it with full range")
+        return stored
+    if stored.icc:
+        return stored
+    if b"sRGB" in chunks:
+        return stored._replace(icc=profiles.srgb_profile(grey=stored.grey))
+    colors = tuple(np.frombuffer(chunks.get(b"cHRM", b""), ">u4") / 1e5)
+    gamma = 1e5 / inverse if (inverse := int.from_bytes(chunks.get(b"gAMA", b""))) else 0
+    return stored._replace(icc=profiles.calibrated_profile(colors, gamma, grey=stored.grey))
+
+
+def _tiff(data: bytes, page: int = 0, directory: Directory | None = None) -> Stored:
+    directory = directory or Directory(data)
+    check_size(directory.integer(Base.ImageWidth), directory.integer(Base.ImageLength))
+    stored = None
+    if directory.integer(Base.PhotometricInterpretation) not in (_CIELAB, _ICCLAB):
+        with contextlib.suppress(pyvips.Error):
+            stored = _vips(data, page=page, unlimited=True)  # The pixel limit replaces libtiff's.
+    stored = stored or _unusual_tiff(data, page)
+    if directory.integer(Base.ExtraSamples, 2) == 0:  # The extra channel is not opacity.
+        stored = stored._replace(alpha=None)
+    return _with_exif(stored, directory)
+
+
+def _unusual_tiff(data: bytes, index: int) -> Stored:
+    """Lab, packed bits, planar tiles, and the compressions that libvips lacks."""
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        page = file.pages[index].aspage()
+        values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, -1)
+        icc, kind, bits = page.iccprofile, page.photometric, page.bitspersample
+        colormap = page.colormap
+    values = values.reshape(*values.shape[:2], -1)
+    if kind in (_CIELAB, _ICCLAB):
+        return _from_lab(values, signed=kind == _CIELAB)
+    if kind == _PALETTE and colormap is not None:
+        return Stored(colormap.T[values[..., 0]], icc=icc, full_scale=True)
+    if kind not in (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _CMYK):
+        raise ValueError(f"photometric interpretation {kind}")
+    packed = bits < 16 and bits != 8
+    stored = _split_alpha(_stretched(values, 2**bits - 1) if packed else values, kind == _CMYK)
+    pixels = white(stored.pixels.dtype) - stored.pixels if kind == _MIN_IS_WHITE else stored.pixels
+    return stored._replace(pixels=pixels, icc=icc, full_scale=packed)
+
+
+def _from_lab(values: np.ndarray, *, signed: bool) -> Stored:
+    stored = _split_alpha(values)
+    lab = stored.pixels.astype(np.float32)
+    if values.dtype.kind != "f":
+        step = 256 ** (values.itemsize - 1)
+        lab[..., 0] *= 100 / (white(values.dtype) if signed else 255 * step)
+        lab[..., 1:] = (lab[..., 1:] / step + 128 * signed) % 256 - 128
+    pixels = np.rint(profiles.lab_to_srgb(lab) * 65535).astype(np.uint16)
+    return stored._replace(pixels=pixels, icc=profiles.srgb_profile(), full_scale=True)
+
+
+def _avif(data: bytes) -> Stored:
+    stored = _vips(data, oriented=True)._replace(full_scale=True)
+    nclx = _NCLX.search(data, 0, data.find(b"mdat"))
+    return _with_nclx(stored, *map(int.from_bytes, nclx.groups())) if nclx else stored
+
+
+def _with_nclx(stored: Stored, primaries: int, transfer: int) -> Stored:
+    """In HEIF an embedded profile outranks the code points, but cannot describe HDR."""
+    outranked = stored.icc and transfer not in profiles.HDR_TRANSFERS
+    return stored if outranked else _with_cicp(stored, primaries, transfer)
+
+
+def _open_heic(data: bytes) -> Any:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise UnreadableImage(f"HEIC needs `pip install pillow-heif`; or {_CONVERT}") from None
+    return pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
+
+
+def _heic(data: bytes) -> Stored:
+    return _heic_image(_open_heic(data))
+
+
+def _heic_image(image: Any) -> Stored:
+    check_size(*image.size)
+    stored = _split_alpha(np.array(image))
+    stored = stored._replace(icc=image.info.get("icc_profile"), full_scale=True)
+    if nclx := image.info.get("nclx_profile"):
+        return _with_nclx(stored, nclx["color_primaries"], nclx["transfer_characteristics"])
+    return stored
+
+
+def _from_pillow(image: Image.Image) -> Stored:
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    return _split_alpha(np.asarray(image.convert(mode + "A" * image.has_transparency_data)))
 
 
 def _bmp(data: bytes) -> Stored:
     image = BmpImagePlugin.BmpImageFile(io.BytesIO(data))
-    _check_size(*image.size)
-    return Stored(np.asarray(image.convert("RGB")))
+    check_size(*image.size)
+    stored = _from_pillow(image)
+    if data[14] == 124 and data[70:74] == b"DEBM":  # A version 5 header with an embedded profile.
+        start, size = struct.unpack_from("<II", data, 126)
+        return stored._replace(icc=data[14 + start : 14 + start + size])
+    return stored
 
 
 def _netpbm(data: bytes) -> Stored:
     import netpbmfile
 
     with netpbmfile.NetpbmFile(io.BytesIO(data)) as file:
-        _check_size(file.width, file.height)
+        check_size(file.width, file.height)
         values = file.asarray().reshape(-1, file.height, file.width, file.depth)[0]
         if values.dtype == bool:  # In a bitmap, 1 is black.
-            return Stored(np.where(values, 0, 255).astype(np.uint8))
-        dtype = np.uint8 if file.maxval <= 255 else np.uint16
-        scale = np.float32(np.iinfo(dtype).max / file.maxval)
-    return Stored(np.rint(values * scale).astype(dtype), full_scale=file.maxval != 65535)
-
-
-def _heic(data: bytes) -> Stored:
-    try:
-        import pillow_heif
-    except ImportError:
-        raise UnreadableImage(f"HEIC needs `pip install pillow-heif`; or {_CONVERT}") from None
-    file = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
-    _check_size(*file.size)
-    return Stored(_without_alpha(np.array(file)), file.info.get("icc_profile"))
+            return Stored(_stretched(~values, 1))
+        return Stored(_stretched(values, file.maxval), full_scale=file.maxval != 65535)
 
 
 def _raw(data: bytes) -> Stored:
@@ -197,7 +383,7 @@ def _raw(data: bytes) -> Stored:
 
     with rawpy.RawPy() as raw:
         raw.open_buffer(io.BytesIO(data))
-        _check_size(raw.sizes.raw_width, raw.sizes.raw_height)
+        check_size(raw.sizes.raw_width, raw.sizes.raw_height)
         pixels = raw.postprocess(
             output_bps=16,
             gamma=(2.4, 12.92),  # sRGB; the default is BT.709.
@@ -205,16 +391,16 @@ def _raw(data: bytes) -> Stored:
             no_auto_bright=True,
             adjust_maximum_thr=0.0,  # Keeps white at the sensor's limit, not the photo's peak.
         )
-    return Stored(_without_alpha(pixels), developed=True, full_scale=True)
+    return Stored(pixels, icc=profiles.srgb_profile(grey=pixels.shape[-1] == 1), full_scale=True)
 
 
 _FORMATS: list[tuple[str, re.Pattern[bytes], Callable[[bytes], Stored]]] = [
     ("JPEG", re.compile(rb"\xff\xd8\xff"), _jpeg),
-    ("PNG", re.compile(rb"\x89PNG"), _vips),
-    ("TIFF", _TIFF, _vips),
+    ("PNG", re.compile(rb"\x89PNG"), _png),
+    ("TIFF", TIFF_SIGNATURE, _tiff),
     ("WebP", re.compile(rb"RIFF....WEBP", re.DOTALL), _vips),
     ("GIF", re.compile(rb"GIF8"), lambda data: _vips(data, fail_on="truncated")),
-    ("AVIF", re.compile(rb"....ftyp(....){0,6}?avi[fs]", re.DOTALL), _vips),
+    ("AVIF", re.compile(rb"....ftyp(....){0,6}?avi[fs]", re.DOTALL), _avif),
     ("HEIC", re.compile(rb"....ftyp(hei.|hev.|m[is]f1)", re.DOTALL), _heic),
     ("BMP", re.compile(rb"BM"), _bmp),
     ("PPM", re.compile(rb"P[1-6]\s"), _netpbm),

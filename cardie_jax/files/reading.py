@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-from cardie_jax.files.decoders import Stored, decode, read_stored
+from cardie_jax.files.decoders import Stored, decode, read_bytes
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.scales import to_full_scale
 from cardie_jax.files.srgb import as_dtype, to_srgb
-from cardie_jax.imaging.picture import picture_mask
+from cardie_jax.imaging.picture import bounding_box, picture_mask
 from cardie_jax.imaging.sampling import pick_sample
 
 
@@ -20,7 +20,7 @@ class Photo(NamedTuple):
     pixels: Shaped[np.ndarray, "h w 3"]
     """At the file's depth: uint8, uint16, or float32 in [0, 1]."""
     size: tuple[int, ...]
-    """The height and width of the whole upright image."""
+    """The height and width of the upright image or, for a sample, of the picture that it spans."""
     out_of_range: bool
     """Whether the file held values below black or above white, which were clipped."""
     mask: Bool[np.ndarray, "h w"] | None = None
@@ -48,7 +48,8 @@ def read_photo(
         UserError: If the file holds floats far above 1, and `white` is not set.
     """
     path = as_path(path)
-    return to_photo(read_stored(path), path.name, linear=linear, white=white, sample=sample)
+    stored = decode(read_bytes(path), path.suffix)
+    return to_photo(stored, path.name, linear=linear, white=white, sample=sample)
 
 
 def decode_photo(data: bytes, suffix: str = "") -> Photo:
@@ -82,11 +83,11 @@ def to_photo(
     pixels = upright(pixels, stored.orientation)
     alpha = None if stored.alpha is None else upright(stored.alpha, stored.orientation)
     height, width, channels = pixels.shape
-    linear = linear and not stored.developed
     if channels == 4:  # Black ink is not a low value, so bars can only be found in RGB.
         pixels, stored, linear = to_srgb(pixels, stored.icc), Stored(pixels), False
     mask = picture_mask(pixels, alpha)
     if sample:
+        height, width, _ = pixels[bounding_box(mask)].shape
         pixels, mask, alpha = pick_sample(pixels, mask), None, None
     pixels = np.ascontiguousarray(to_srgb(pixels, stored.icc, linear=linear))
     if alpha is not None:

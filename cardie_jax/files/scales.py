@@ -14,6 +14,7 @@ from jaxtyping import Shaped
 
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.decoders import Stored, UnreadableImage, decode, is_deep, read_bytes
+from cardie_jax.files.profiles import output_profile
 
 Files = tuple[Path, Sequence[str]]
 """A folder, and the paths of images below it."""
@@ -29,17 +30,26 @@ def to_full_scale(
     stored: Stored, name: str, white: float
 ) -> tuple[Shaped[np.ndarray, "h w channels"], bool]:
     """The pixels with `white` at 65535 or 1, and whether any had to be clipped."""
-    require(0 <= white < math.inf, f"white={white:g} is out of range: use a level above 0.")
-    pixels = stored.pixels
+    _check_white(white)
+    pixels, white = stored.pixels, 0 if _states_its_scale(stored) else white
     if pixels.dtype.kind == "f":
         return _unit_floats(pixels.astype(np.float32, copy=False), name, white)
-    if pixels.dtype == np.uint8 or stored.full_scale or white <= 1 or white == 65535:
+    if pixels.dtype == np.uint8 or white <= 1 or white == 65535:
         return pixels, False
     peak = int(pixels.max())
     if peak > _OVERSHOOT * white:
         raise UnreadableImage(f"its values reach {peak}, far above white: save all on one scale")
     table = np.rint(np.arange(peak + 1) * (65535 / white)).clip(max=65535).astype(np.uint16)
     return table[pixels], peak > white
+
+
+def _check_white(white: float) -> None:
+    require(0 <= white < math.inf, f"white={white:g} is out of range: use a level above 0.")
+
+
+def _states_its_scale(stored: Stored) -> bool:
+    """Whether the format records the white level, or this package wrote the file."""
+    return stored.full_scale or stored.icc == output_profile(grey=stored.grey)
 
 
 def _unit_floats(pixels: np.ndarray, name: str, white: float) -> tuple[np.ndarray, bool]:
@@ -85,7 +95,7 @@ def check_scale(*sides: Files, white: float) -> None:
         *sides: The inputs, and the targets if there are any.
         white: The setting; 0 if it is not set.
     """
-    require(0 <= white < math.inf, f"white={white:g} is out of range: use a level above 0.")
+    _check_white(white)
     if white:
         return
     probes = [
@@ -108,10 +118,8 @@ def check_scale(*sides: Files, white: float) -> None:
 
 def _seems_narrow(files: Files) -> bool:
     """Whether at least half of the files have 16 bits, and none of those is known to use them."""
-    folder, names = files
-    deep = [name for name in names if name.lower().endswith(_DEEP_SUFFIXES)]
     narrow, levels = 0, {}
-    for name, stored in _decoded((folder, deep)):
+    for name, stored in _decoded(files):
         if stored.pixels.dtype.kind == "f":
             levels[name] = _float_white(stored.pixels)
         elif _has_open_scale(stored):
@@ -120,20 +128,20 @@ def _seems_narrow(files: Files) -> bool:
             narrow += 1
     if any(levels.values()):
         raise _float_scale_error(*max(levels.items(), key=lambda item: item[1]))
-    return 2 * narrow >= len(names)
+    return 2 * narrow >= len(files[1])
 
 
 def _decoded(files: Files) -> Iterator[tuple[str, Stored]]:
     """The readable files of more than 8 bits. The run itself reports the unreadable ones."""
     folder, names = files
-    for name in names:
+    for name in (name for name in names if name.lower().endswith(_DEEP_SUFFIXES)):
         with contextlib.suppress(UnreadableImage):
             if is_deep(data := read_bytes(folder / name)):
                 yield name, decode(data, Path(name).suffix)
 
 
 def _has_open_scale(stored: Stored) -> bool:
-    return stored.pixels.dtype == np.uint16 and not stored.full_scale
+    return stored.pixels.dtype == np.uint16 and not _states_its_scale(stored)
 
 
 def _uses_full_range(pixels: np.ndarray) -> bool:

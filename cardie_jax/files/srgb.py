@@ -24,8 +24,9 @@ def to_srgb(
     """
     channels = pixels.shape[-1]
     if icc and _PROFILE_CHANNELS.get(icc[16:20]) == channels:
-        if channels != 3 or not _is_srgb(icc):
-            return _apply_profile(pixels, icc)
+        if channels == 4 or not _is_srgb(icc):
+            # One channel of a grey result, so that rounding gives it no colour.
+            pixels = _apply_profile(pixels, icc)[..., : 1 if channels == 1 else 3]
     elif channels == 4:
         ink = 1 - _unit(pixels)
         return _as(ink[..., :3] * ink[..., 3:], pixels.dtype)
@@ -67,5 +68,7 @@ def _apply_profile(pixels: np.ndarray, icc: bytes) -> Shaped[np.ndarray, "h w 3"
 def _is_srgb(icc: bytes) -> bool:
     """Whether the profile moves no colour by more than a level, like the many copies of sRGB's."""
     steps = np.linspace(0, 255, 16).astype(np.uint8)
-    cube = np.stack(np.meshgrid(steps, steps, steps), axis=-1).reshape(64, 64, 3)
-    return bool(np.abs(_apply_profile(cube, icc).astype(int) - cube).max() <= 1)
+    colors = np.stack(np.meshgrid(steps, steps, steps), axis=-1).reshape(64, 64, 3)
+    if _PROFILE_CHANNELS[icc[16:20]] == 1:
+        colors = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
+    return bool(np.abs(_apply_profile(colors, icc).astype(int) - colors).max() <= 1)

@@ -4,6 +4,8 @@ A night sky can be as black as a bar. The two differ in how they end: a bar ends
 edge along which most pixels brighten at once, and a sky ends at its first lamp or star.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Shaped
 
@@ -79,6 +81,18 @@ def inside_bars(pixels: Shaped[np.ndarray, "h w channels"]) -> Box:
     if (top or bottom) and not (left or right):
         left, right = _bars(pixels[top : height - bottom].swapaxes(0, 1))
     return slice(top, height - bottom), slice(left, width - right)
+
+
+def common_box(frames: Sequence[Shaped[np.ndarray, "h w channels"]]) -> Box:
+    """The rectangle inside the bars that all the frames of a video share."""
+    height, width, _ = frames[0].shape
+    for box in map(inside_bars, frames):
+        outside = np.ones((height, width), bool)
+        outside[box] = False
+        black = _BLACK * white(frames[0].dtype)
+        if outside.any() and all(frame[outside].mean() <= black for frame in frames):
+            return box
+    return slice(0, height), slice(0, width)
 
 
 def _bars(lines: Shaped[np.ndarray, "lines length channels"]) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from PIL import Image, ImageCms, ImageOps
 from cardie_jax import describe, read_image
 from cardie_jax.data.source import read_pair
 from cardie_jax.files.decoders import UnreadableImage
-from cardie_jax.files.encoding import writable_name, write_image
+from cardie_jax.files.encoding import write_image
 from cardie_jax.files.parallel import thread_map
 from cardie_jax.files.reading import read_photo
 from cardie_jax.imaging.sampling import pick_sample
@@ -34,6 +34,8 @@ def deep(pixels):
         ("a.tif", deep, {"compression": "zlib", "byteorder": ">"}),
         ("a.tif", lambda p: np.moveaxis(deep(p), -1, 0), {"planarconfig": "separate"}),
         ("a.tif", lambda p: (p / 255).astype(np.float32), {}),
+        ("a.tif", lambda p: np.moveaxis(p, -1, 0), {"planarconfig": "separate", "tile": (32, 32)}),
+        ("a.tif", deep, {"compression": "zstd"}),
         ("a.webp", np.asarray, {"lossless": True}),
         ("a.bmp", np.asarray, {}),
         ("a.ppm", np.asarray, {}),
@@ -56,9 +58,51 @@ def test_sixteen_bits_survive_reading_and_writing(tmp_path, name):
     np.testing.assert_array_equal(read_image(tmp_path / "out" / name), ramp)
 
 
-def test_a_format_that_cannot_hold_the_pixels_is_renamed():
-    assert writable_name("a.JPG", np.dtype("uint8")) == "a.JPG"
-    assert writable_name("a.b.dng", np.dtype("uint16")) == "a.b.png"
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_packed_bits_span_the_whole_scale(tmp_path, bits):
+    values = np.linspace(0, 2**bits - 1, 64).astype(int).reshape(8, 8)
+    data = np.packbits(values[..., None] >> np.arange(bits)[::-1] & 1).tobytes()
+    tags = {256: 8, 257: 8, 258: bits, 259: 1, 262: 1, 273: 8, 277: 1, 278: 8, 279: len(data)}
+    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    (tmp_path / "a.tif").write_bytes(b"II*\0" + struct.pack("<I", 8 + len(data)) + data + directory)
+    for white in 0, 4095:
+        read = read_image(tmp_path / "a.tif", white=white)[..., 0]
+        np.testing.assert_allclose(read / 65535, values / (2**bits - 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["8 bits", "16 bits", "icclab"])
+def test_lab_agrees_with_littlecms(tmp_path, photo, kind):
+    srgb, lab = ImageCms.createProfile("sRGB"), ImageCms.createProfile("LAB")
+    image = ImageCms.profileToProfile(Image.fromarray(photo), srgb, lab, outputMode="LAB")
+    image.save(path := tmp_path / "a.tif")
+    values = tifffile.imread(path)
+    if kind == "16 bits":
+        tifffile.imwrite(path, values * np.uint16([257, 256, 256]), photometric="cielab")
+    elif kind == "icclab":
+        tifffile.imwrite(path, values ^ np.uint8([0, 128, 128]), photometric="icclab")
+    exact = ImageCms.Flags.NOOPTIMIZE
+    expected = ImageCms.profileToProfile(image, lab, srgb, outputMode="RGB", flags=exact)
+    assert np.abs(read_image(path) / 257 - expected).max() < 1
+
+
+def test_tiffs_above_libtiffs_memory_cap_are_read(tmp_path, photo):
+    large = np.zeros((3000, 3000, 3), np.uint16)
+    large[-1] = 999
+    options = {"compression": "zlib", "compressionargs": {"level": 1}, "rowsperstrip": 3000}
+    assert read_image(save(tmp_path / "a.tif", large, **options))[-1, -1, 0] == 999
+    layers = (37724, 7, 30_000_000, bytes(30_000_000))
+    np.testing.assert_array_equal(
+        read_image(save(tmp_path / "a.tif", photo, extratags=[layers])), photo
+    )
+
+
+@pytest.mark.parametrize("compression", ["lzw", "zlib", "zstd", "packbits"])
+def test_a_compressed_tiff_cut_short_is_refused(tmp_path, photo, compression):
+    whole = save(tmp_path / "a.tif", photo, compression=compression).read_bytes()
+    (tmp_path / "a.tif").write_bytes(whole[: len(whole) * 9 // 10])
+    with pytest.raises(UnreadableImage, match="cut short"):
+        read_image(tmp_path / "a.tif")
 
 
 def test_mid_grey_is_a_half_and_has_no_colour(tmp_path):
