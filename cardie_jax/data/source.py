@@ -3,18 +3,19 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Shaped
 
+from cardie_jax.data.frames import SampledFrame, sample_frames
 from cardie_jax.data.pairing import pair_folders
 from cardie_jax.data.registration import register_pair
 from cardie_jax.errors import require
-from cardie_jax.files.decoders import UnreadableImage
+from cardie_jax.files.decoders import UnreadableImage, is_video
 from cardie_jax.files.listing import Skipped, list_images, skipped_table
-from cardie_jax.files.parallel import map_images, refuse_skipped
+from cardie_jax.files.parallel import map_images, progress, refuse_skipped, require_some
 from cardie_jax.files.paths import as_path, stamp_all
 from cardie_jax.files.reading import Photo, read_photo
 from cardie_jax.files.scales import check_scale
@@ -22,6 +23,11 @@ from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.picture import picture_mask
 
 R = TypeVar("R")
+Videos = Literal["skipped", "files", "frames"]
+"""Whether a source skips its videos, names their files, or names frames sampled from them."""
+
+_HELD_SAMPLES = 4000
+"""The video frames whose samples stay in memory, at 77 kB each. Others are decoded again."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -68,23 +74,26 @@ class Source:
         skipped: The files left out so far.
     """
 
-    def __init__(self, settings: ReadSettings) -> None:
+    def __init__(self, settings: ReadSettings, *, videos: Videos = "skipped") -> None:
         require(settings.inputs, "No images were given: set inputs to their folder.")
         require(settings.threads >= 0, "threads cannot be negative: use 0 for one per core.")
         self.settings = PairSettings(**_pair_fields(settings))
         self.inputs, self._target_folder = as_path(settings.inputs), as_path(self.settings.targets)
         self.targets: dict[str, str] = {}
-        self.shots: dict[str, str] = {}
-        self.names, self.skipped = self._find_files()
+        self.names, self.skipped = self._find_files(videos != "skipped")
+        self._frames: dict[str, SampledFrame] = {}
+        if videos == "frames" and not self.targets:
+            self._sample_videos()
+        self.shots = {name: frame.shot for name, frame in self._frames.items()}
         refuse_skipped(self.skipped, settings.strict)
         sides = (self.inputs, self.names), (self._target_folder, list(self.targets.values()))
         check_scale(*sides, white=settings.white)
 
-    def _find_files(self) -> tuple[list[str], list[Skipped]]:
+    def _find_files(self, videos: bool) -> tuple[list[str], list[Skipped]]:
         if self.inputs.is_file():
             return [self._single_file()], []
         if not self.settings.targets:
-            return list_images(self.inputs)
+            return list_images(self.inputs, videos=videos)
         self.targets, skipped = pair_folders(self.inputs, self._target_folder, self.settings.pair)
         return sorted(self.targets), skipped
 
@@ -96,6 +105,19 @@ class Source:
             require(target.is_file(), f"inputs is one file, so targets must be too, not {target}.")
             self._target_folder, self.targets = target.parent, {name: target.name}
         return name
+
+    def _sample_videos(self) -> None:
+        """Replaces each video's name with those of its sampled frames."""
+        clips = list(filter(is_video, self.names))
+        failures = []
+        for clip in progress(clips, "Finding shots", len(clips), "videos") if clips else ():
+            try:
+                self._frames |= sample_frames(self.inputs, clip, _HELD_SAMPLES - len(self._frames))
+            except UnreadableImage as error:
+                failures.append(Skipped(clip, str(error)))
+        require_some(failures, len(self.names))
+        self.names = sorted({*self.names, *self._frames} - {*clips})
+        self.skipped += failures
 
     @property
     def reading_key(self) -> str:
@@ -112,11 +134,15 @@ class Source:
 
     def stamp(self, name: str) -> bytes:
         """Changes whenever the input's file, or its target's, does."""
+        if frame := self._frames.get(name):
+            return stamp_all([frame.clip.path]).encode()
         paths = [self.inputs / name, *([self.target_path(name)] if self.targets else [])]
         return stamp_all(paths).encode()
 
     def read(self, name: str, *, sample: bool = False) -> Photo:
         """One input, whole or as the pixels of `pick_sample`."""
+        if frame := self._frames.get(name):
+            return frame.read(sample=sample)
         return read_photo(self.inputs / name, sample=sample, **self.settings.decoding)
 
     def read_pair(self, name: str) -> tuple[Photo, Photo]:

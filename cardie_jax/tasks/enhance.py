@@ -1,7 +1,9 @@
-"""Applies an operator to a folder of images."""
+"""Applies an operator to photos and videos."""
 
 import dataclasses
-from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,28 +11,25 @@ import pandas as pd
 from cardie_jax.auditing.profile import Profile, ProfileSettings
 from cardie_jax.auditing.shards import Samples, label_source
 from cardie_jax.data.source import ReadSettings, Source
-from cardie_jax.enhancing.operators import (
-    POINTWISE,
-    Operator,
-    from_function,
-    in_place,
-    network_operator,
-    noise_operator,
-    router_operator,
-)
-from cardie_jax.enhancing.router import Router
-from cardie_jax.errors import UserError
-from cardie_jax.files.encoding import writable_name, write_image
-from cardie_jax.files.listing import split_suffix
+from cardie_jax.enhancing.clips import enhance_clip
+from cardie_jax.enhancing.operators import Operator, load_operator
+from cardie_jax.enhancing.photo_files import enhance_file, spare_stems
+from cardie_jax.errors import require, require_choice
+from cardie_jax.files.decoders import UnreadableImage, is_video
+from cardie_jax.files.encoding import QUALITY, check_quality
+from cardie_jax.files.listing import Skipped
+from cardie_jax.files.parallel import attempts, progress, refuse_skipped, require_some, usable
 from cardie_jax.files.paths import as_path
-from cardie_jax.files.writing import write_table
+from cardie_jax.files.video_writing import video_suffix
+from cardie_jax.files.writing import write_bytes, write_table
+from cardie_jax.harness.presets import configure
 from cardie_jax.harness.settings import group, path_field
 from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir
-from cardie_jax.imaging.operators.conditions import CONDITIONS, condition
-from cardie_jax.imaging.operators.enhancers import ENHANCERS
-from cardie_jax.report.wording import skipped_findings
-from cardie_jax.wording import count, listing
+from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.report.enhanced import EnhanceResult
+
+Row = dict[str, Any]
+"""A file's cells in `EnhanceResult.images`."""
 
 
 @dataclasses.dataclass(init=False)
@@ -41,63 +40,43 @@ class EnhanceConfig(Task):
 
     files: ReadSettings = group(ReadSettings)
 
-    operator: str = path_field()
+    operator: Any = path_field()  # noqa: RUF009
     """An operator's name, a condition with any strength as in fog:0.5, the workdir of a training
-    run, or a router.json."""
+    run, or a router.json, look.json, .cube or .onnx file."""
+    network: Any = path_field()  # noqa: RUF009
+    """Your own network, as file.py:Name, if the training run in operator used one."""
+    quality: int = QUALITY
+    """The quality of JPEG files and videos, from 1 to 100."""
+    metadata: str = "keep"
+    """keep, or none to leave out EXIF, XMP, comments and the tags of videos."""
     seed: int = 0
-    """For noise: with an image's name, all that its noise depends on."""
+    """For random operators: with an image's name, all that its noise depends on."""
     profile: str = path_field()
     """For noise_harder: the profile that says which clusters are rarest; by default the inputs'."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        source = Source(self.files)
-        choices: dict[str, str] = {}
-        operator = self._operator(choices)
-        stems = Counter(split_suffix(name)[0] for name in source.names)
+        return self.apply(workdir).findings
 
-        def enhance(name: str) -> tuple[bool, bool]:
-            photo = source.read(name)
-            written = writable_name(name, photo.pixels.dtype)
-            if written != name and stems[split_suffix(name)[0]] > 1:  # As in a.dng beside a.png.
-                written = name + split_suffix(written)[1]
-            write_image(folder / written, operator(name, photo.pixels))
-            return written != name, photo.out_of_range
-
-        folder = workdir / "images"
-        outcomes = [outcome for _, outcome in source.map(enhance, "Enhancing")]
-        renamed, clipped = map(sum, zip(*outcomes, strict=True))
-        write_table(workdir / "skipped.csv", skipped := source.skipped_table())
-        findings = skipped_findings(skipped) + _record_choices(choices, workdir)
-        if clipped:
-            findings.append(
-                f"Values outside [0, 1] were clipped in {count(clipped, 'float image')}."
-            )
-        if renamed:
-            findings.append(
-                f"{count(renamed, 'image')} in formats that are only read became PNG "
-                "or, if float, TIFF."
-            )
-        return [*findings, f"Wrote {count(len(outcomes), 'image')} to {folder}"]
-
-    def _operator(self, choices: dict[str, str]) -> Operator:
-        name = self.operator
-        if name in POINTWISE:
-            return from_function(POINTWISE[name])
-        if name.partition(":")[0] in CONDITIONS:
-            return from_function(condition(name))
-        if name in ENHANCERS:
-            return in_place(ENHANCERS[name])
-        if name in ("noise", "noise_harder"):
-            return noise_operator(self.seed, self._rarest() if name != "noise" else ())
-        if name.endswith(".json") or (name and (as_path(name) / "router.json").is_file()):
-            return router_operator(Router.load(as_path(name)), choices)
-        if name and as_path(name).is_dir():
-            return network_operator(name)
-        names = ", ".join([*POINTWISE, "noise", "noise_harder", *CONDITIONS, *ENHANCERS])
-        cause = f"operator={name!r} is unknown" if name else "operator is not set"
-        raise UserError(
-            f"{cause}: use one of {names}, the workdir of a training run, or a router.json."
+    def apply(self, workdir: Workdir | None) -> EnhanceResult:
+        """Enhances the inputs into the workdir or, without one, into memory."""
+        check_quality(self.quality)
+        require_choice("metadata", self.metadata, ("keep", "none"))
+        source = Source(self.files, videos="files")
+        require(
+            workdir or not any(map(is_video, source.names)),
+            "Videos are not held in memory: set workdir to a folder for the results.",
         )
+        harder = self._rarest() if self.operator == "noise_harder" else None
+        operator = load_operator(self.operator, network=self.network, seed=self.seed, harder=harder)
+        run = _Run(self, source, operator, workdir / "images" if workdir else None)
+        images = run.table()
+        folder = workdir.location / "images" if workdir else None
+        result = EnhanceResult(images, source.skipped_table(), folder, run.pixels, source)
+        if workdir:
+            write_table(workdir / "skipped.csv", result.skipped)
+            if len(result.choices):
+                write_table(workdir / "choices.csv", result.choices)
+        return result
 
     def _rarest(self) -> set[str]:
         """The images of the two least represented clusters."""
@@ -107,11 +86,85 @@ class EnhanceConfig(Task):
         return set(names[np.isin(profile.label_measured(measured), profile.rarest)])
 
 
-def _record_choices(choices: dict[str, str], workdir: Workdir) -> list[str]:
-    """Writes what a router chose, and sums it up."""
-    if not choices:
-        return []
-    table = pd.DataFrame(sorted(choices.items()), columns=["image", "enhancer"])
-    write_table(workdir / "choices.csv", table)
-    shares = [f"{name} for {n:,}" for name, n in Counter(choices.values()).most_common()]
-    return [f"The router chose {listing(shares)}; choices.csv lists them."]
+class _Run:
+    """One pass over a source: its photos side by side in threads, and then each video."""
+
+    def __init__(
+        self, config: EnhanceConfig, source: Source, operator: Operator, folder: Path | None
+    ) -> None:
+        self._files, self._source, self._operator = config.files, source, operator
+        self._folder, self._stems = folder, spare_stems(source.names)
+        self._saving: dict[str, Any] = {
+            "quality": config.quality,
+            "keep_metadata": config.metadata == "keep",
+        }
+        self.pixels: dict[str, np.ndarray] = {}
+
+    def table(self) -> pd.DataFrame:
+        """Does the work, and adds the files that fail to the source's `skipped`."""
+        failures: list[Skipped] = []
+        rows = [{"image": name, **row} for name, row in usable(self._outcomes(), failures)]
+        require_some(failures, len(self._source.names))
+        self._source.skipped += failures
+        table = pd.DataFrame(rows).sort_values("image", ignore_index=True)
+        choices = self._operator.choices
+        return table.assign(enhancer=table["image"].map(choices)) if choices else table
+
+    def _outcomes(self) -> Iterator[tuple[str, Row | Skipped]]:
+        strict, threads = self._files.strict, self._files.threads
+        photos = [name for name in self._source.names if not is_video(name)]
+        outcomes = attempts(self._photo, photos, strict=strict, threads=threads, ahead=2)
+        yield from zip(photos, progress(outcomes, "Enhancing", len(photos)), strict=True)
+        for name in filter(is_video, self._source.names):
+            try:
+                yield name, self._video(name)
+            except UnreadableImage as error:
+                refuse_skipped([skipped := Skipped(name, str(error))], strict)
+                yield name, skipped
+
+    def _photo(self, name: str) -> Row:
+        path, decoding = self._source.inputs / name, self._files.decoding
+        enhanced, output = enhance_file(self._operator, path, name, **decoding), name
+        if self._folder:
+            # Only a profile tells a later run that `linear` and `white` were already applied.
+            suffix = enhanced.suffix(path.suffix, needs_profile=any(decoding.values()))
+            output = self._output_name(name, suffix)
+            write_bytes(self._folder / output, enhanced.encode(suffix, **self._saving))
+        else:
+            self.pixels[name] = enhanced.pages[0]
+        return {"output": output, "clipped": enhanced.out_of_range}
+
+    def _video(self, name: str) -> Row:
+        assert self._folder
+        path, threads = self._source.inputs / name, self._files.threads
+        output = self._output_name(name, video_suffix(path.suffix))
+        destination = self._folder / output
+        enhance_clip(self._operator, path, destination, name=name, threads=threads, **self._saving)
+        return {"output": output, "clipped": False}
+
+    def _output_name(self, name: str, suffix: str) -> str:
+        return name if suffix == PurePosixPath(name).suffix else self._stems[name] + suffix
+
+
+def enhance(
+    inputs: str | Path,
+    *,
+    operator: Any,
+    workdir: str | Path | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> EnhanceResult:
+    """Applies an operator to a folder of photos and videos, or to one file.
+
+    Args:
+        inputs: The folder or the file.
+        operator: A name or path, as on the command line; or a network, a `Look`, a `Router`, or
+            a function from a batch of images to a batch of the same shape.
+        workdir: Where to write the results. Without it, they are returned as `pixels`.
+        overwrite: Whether to replace another config's results there.
+        **settings: Any setting of the command, such as `network`, `quality` or `white`.
+    """
+    settings |= {"inputs": inputs, "operator": operator}
+    config = configure("enhance", EnhanceConfig, settings)
+    with optional_workdir(workdir, config, overwrite) as folder:
+        return config.apply(folder)

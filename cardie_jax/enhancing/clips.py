@@ -1,0 +1,116 @@
+"""Applies an operator to a video, in bounded memory and without flicker.
+
+An adaptive operator decides a few times a second, and renders each frame with a running mean of
+its decisions. The mean starts afresh at a cut, and catches up quickly when the light changes.
+"""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Shaped
+
+from cardie_jax.enhancing.operators import Decision, Operator
+from cardie_jax.files.parallel import progress, thread_map
+from cardie_jax.files.video import Clip, Frame
+from cardie_jax.files.video_writing import write_video
+from cardie_jax.imaging.picture import Box
+
+_DECIDING_INTERVAL = 0.2
+_TIME_CONSTANT = 1.5
+"""In seconds, for each of the two exponential means that decisions pass through."""
+_LIGHT_CONSTANT = 0.1
+"""A change of light by this share ages the means as much as one time constant does."""
+_LIGHT_DRIFT = 0.25
+"""The change of light in a second that a pan over a smooth gradient can also cause."""
+
+
+def enhance_clip(
+    operator: Operator,
+    source: Path,
+    destination: Path,
+    *,
+    name: str,
+    quality: int,
+    keep_metadata: bool = True,
+    threads: int = 0,
+) -> None:
+    """Writes the enhanced video, or nothing if the source turns out to be damaged.
+
+    Args:
+        operator: It sees upright frames without their black bars.
+        source: The video to read.
+        destination: A path that ends in a `video_suffix`.
+        name: With a frame's number, it seeds a random operator.
+        quality: From 1 to 100.
+        keep_metadata: Whether to copy the tags and the chapters.
+        threads: The threads that render; 0 means one per core.
+    """
+    clip = Clip(source)
+    box, smoother = clip.picture_box(), DecisionSmoother()
+
+    def decide(frame: Frame) -> tuple[Frame, Decision]:
+        return frame, smoother.follow(
+            frame, lambda: operator.decide(clip.pixels(frame.stored)[box])
+        )
+
+    def render(job: tuple[Frame, Decision]) -> Any:
+        frame, decision = job
+        pixels = clip.pixels(frame.stored)
+        result = operator.render(decision, pixels[box], name=f"{name}#{frame.number:06}")
+        return writer.prepare(_pasted(result, pixels, box), like=frame.stored)
+
+    with (
+        clip.open() as stream,
+        write_video(
+            destination, clip, stream, quality=quality, keep_metadata=keep_metadata
+        ) as writer,
+    ):
+        jobs = map(decide, clip.frames(stream, writer.copy))
+        rendered = thread_map(render, jobs, threads=threads, ahead=1)
+        for frame in progress(rendered, name, stream.frames, "frames"):
+            writer.write(frame)
+
+
+def _pasted(
+    picture: Shaped[np.ndarray, "y x 3"], frame: Shaped[np.ndarray, "h w 3"], box: Box
+) -> Shaped[np.ndarray, "h w 3"]:
+    if picture.shape == frame.shape:
+        return picture
+    frame = frame.copy()
+    frame[box] = picture
+    return frame
+
+
+class DecisionSmoother:
+    """Two exponential means in a row, so that a step in the decisions starts and ends gently."""
+
+    def __init__(self) -> None:
+        self._stages: list[Decision] = []
+        """The latest decision, its mean, and the mean of that."""
+        self._seconds = 0.0
+        self._age = 0.0
+        """The time constants since the latest decision."""
+
+    def follow(self, frame: Frame, decide: Callable[[], Decision]) -> Decision:
+        """The decision to render the next frame with. Calls `decide` if a new one is due."""
+        elapsed, self._seconds = frame.seconds - self._seconds, frame.seconds
+        if frame.starts_shot:
+            self._stages, self._age = [decide()] * 3, 0
+            return self._stages[-1]
+        relighting = max(frame.relighting - _LIGHT_DRIFT * elapsed, 0)
+        step = elapsed / _TIME_CONSTANT + relighting / _LIGHT_CONSTANT
+        self._age += step
+        if self._age >= _DECIDING_INTERVAL / _TIME_CONSTANT:
+            self._stages[0], self._age = decide(), 0
+        weight = -math.expm1(-step)
+        for stage in 1, 2:
+            self._stages[stage] = jax.tree.map(
+                lambda mean, new: mean + weight * (new - mean),
+                self._stages[stage],
+                self._stages[stage - 1],
+            )
+        return self._stages[-1]

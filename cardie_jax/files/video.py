@@ -1,0 +1,244 @@
+"""Reads a video through PyAV as upright RGB frames, and finds the cuts between its shots."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Shaped, UInt16
+
+from cardie_jax.files.decoders import UnreadableImage, check_size
+from cardie_jax.files.profiles import HDR_TRANSFERS, UNSPECIFIED, cicp_problem
+from cardie_jax.imaging.picture import Box, common_box
+
+if TYPE_CHECKING:
+    from av import Packet, VideoFrame, VideoStream
+
+BT709, _BT601 = 1, 6
+"""H.273's code points for the two usual colour matrices."""
+LIMITED_RANGE, FULL_RANGE = 1, 2
+DEEP_RGB = "gbrp16le"
+"""FFmpeg 8 gets saturated colours wrong when it converts 4:2:0 to its packed 16-bit RGB."""
+
+_CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mxf,ogg,asf,yuv4mpegpipe"
+"""FFmpeg would also open playlists, which name other files and addresses."""
+_CUT_SHORT = "the video is cut short or damaged: copy it again"
+_THUMBNAIL = 16
+_LEAST_CUT = 0.12
+"""The least change between two thumbnails, as a share of their brightness, that can be a cut."""
+_FLOOR = 0.01
+"""Added to levels before they are divided, so that noise on black is no change."""
+_BAR_PROBES = 5
+
+_converters = threading.local()
+
+
+class Frame(NamedTuple):
+    """A decoded frame, still in the file's own pixel format."""
+
+    stored: "VideoFrame"
+    number: int
+    seconds: float
+    starts_shot: bool
+    relighting: float
+    """The logarithm of the factor by which the whole picture just grew brighter or darker."""
+
+
+def pyav() -> ModuleType:
+    """PyAV, which is optional."""
+    try:
+        import av
+    except ImportError:
+        raise UnreadableImage("videos need the video extra: pip install '.[video]'") from None
+    return av
+
+
+@contextlib.contextmanager
+def _explaining_damage() -> Iterator[None]:
+    try:
+        yield
+    except (pyav().FFmpegError, OSError) as error:
+        raise UnreadableImage(_CUT_SHORT) from error
+
+
+class Clip:
+    """The main video stream of a file. Each pass over it opens the file anew.
+
+    Attributes:
+        size: The stored width and height of the first frame, to which later frames are scaled.
+        matrix: The colour matrix; for an untagged clip, BT.709 from 720p up and else BT.601.
+        turns: The quarter turns, anticlockwise, that make a stored frame upright.
+        depth: The bits of each stored value.
+
+    Raises:
+        UnreadableImage: If the video is damaged or HDR, or if PyAV is not installed.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        first = self.first_frame()
+        if first.color_trc in HDR_TRANSFERS:
+            raise UnreadableImage(cicp_problem(first.color_primaries, first.color_trc))
+        self.size = first.width, first.height
+        usual = BT709 if first.width >= 1280 or first.height > 576 else _BT601
+        self.matrix = usual if first.colorspace == UNSPECIFIED else first.colorspace
+        self.turns = round(first.rotation / 90) % 4
+        self.depth = first.format.components[0].bits
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Any]:
+        """The `VideoStream`, at the start of its container."""
+        av, options = pyav(), {"format_whitelist": _CONTAINERS}
+        with contextlib.ExitStack() as stack:
+            try:
+                file = stack.enter_context(self.path.open("rb"))
+            except OSError as error:
+                raise UnreadableImage(f"the file cannot be opened ({error.strerror})") from error
+            with _explaining_damage():
+                container = av.open(file, container_options=options, metadata_errors="replace")
+            stream = stack.enter_context(container).streams.best("video")
+            if stream is None or stream.codec_context is None:
+                raise UnreadableImage("the file has no video that is read, or is cut short")
+            check_size(stream.width, stream.height)
+            yield stream
+
+    def pixels(self, stored: "VideoFrame") -> Shaped[np.ndarray, "h w 3"]:
+        """A frame as upright RGB: uint8, or uint16 if the clip has more than 8 bits."""
+        rgb = self._to_rgb(stored, "rgb24" if self.depth <= 8 else DEEP_RGB, self.size)
+        if self.depth > 8 and not stored.format.is_rgb:
+            unused_bits = 16 - self.depth if stored.color_range == FULL_RANGE else 8
+            rgb = rescaled(rgb, 65535 / (65535 >> unused_bits << unused_bits))
+        return np.rot90(rgb, self.turns)
+
+    def _to_rgb(self, stored: "VideoFrame", kind: str, size: tuple[int, int]) -> np.ndarray:
+        stored.colorspace = self.matrix
+        with _explaining_damage():
+            return convert(stored, kind, size).to_ndarray()
+
+    def first_frame(self) -> "VideoFrame":
+        """The frame whose pixel format, colour tags and rotation stand for the clip's."""
+        with self.open() as stream, _explaining_damage():
+            for stored in stream.container.decode(stream):
+                return stored
+        raise UnreadableImage(_CUT_SHORT)
+
+    def frame_at(self, pts: int) -> "VideoFrame":
+        """The first frame from this timestamp on."""
+        with self.open() as stream, _explaining_damage():
+            stream.container.seek(pts, stream=stream)
+            for stored in stream.container.decode(stream):
+                if stored.pts == pts:
+                    return stored
+                if stored.pts is None or stored.pts > pts:
+                    break
+        with self.open() as stream:  # The container cannot seek exactly, so count from the start.
+            for frame in self.frames(stream):
+                if (frame.stored.pts or 0) >= pts:
+                    return frame.stored
+        raise UnreadableImage(_CUT_SHORT)
+
+    def picture_box(self) -> Box:
+        """The rectangle inside the clip's black bars, judged by a few of its key frames."""
+        seen: dict[int | None, np.ndarray] = {}
+        with self.open() as stream, contextlib.suppress(pyav().FFmpegError, OSError):
+            container: Any = stream.container
+            start, length = container.start_time or 0, container.duration or 0
+            for probe in range(_BAR_PROBES):
+                container.seek(start + length * probe // _BAR_PROBES)
+                stored = next(container.decode(stream), None)
+                if stored and stored.pts not in seen:
+                    seen[stored.pts] = self.pixels(stored)
+        return common_box(list(seen.values()) or [self.pixels(self.first_frame())])
+
+    def frames(
+        self, stream: "VideoStream", other_packet: Callable[["Packet"], None] | None = None
+    ) -> Iterator[Frame]:
+        """Each frame of the open stream, with rising timestamps.
+
+        Args:
+            stream: From `open`.
+            other_packet: Receives the packets of sound and subtitles on the way.
+        """
+        changes, last, tick = ChangeTracker(), None, stream.time_base or 1
+        step = max(round(1 / (frame_rate(stream) * tick)), 1)
+        for number, stored in enumerate(_decoded(stream, other_packet)):
+            pts = stored.pts if stored.pts is not None else 0 if last is None else last + step
+            stored.pts = last = pts if last is None else max(pts, last + 1)
+            thumbnail = self._to_rgb(stored, DEEP_RGB, (_THUMBNAIL, _THUMBNAIL)) / 65535
+            yield Frame(stored, number, float(last * tick), *changes.follow(thumbnail))
+
+
+def frame_rate(stream: "VideoStream") -> Fraction:
+    """The mean number of frames in a second."""
+    return stream.average_rate or stream.guessed_rate or Fraction(25)
+
+
+def duration(stream: Any) -> float:
+    """The seconds that the stream's container says it lasts; 0 if it does not say."""
+    return (stream.container.duration or 0) / 1e6
+
+
+def _decoded(
+    stream: Any, other_packet: Callable[["Packet"], None] | None
+) -> Iterator["VideoFrame"]:
+    """FFmpeg ends a cut-off file quietly, so the packets must reach the duration in its header."""
+    end = 0.0
+    for packet, decoded in _packets(stream):
+        if packet.is_corrupt or any(stored.is_corrupt for stored in decoded):
+            raise UnreadableImage(_CUT_SHORT)
+        if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+            end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
+        if other_packet and packet.size and packet.stream.index != stream.index:
+            other_packet(packet)
+        yield from decoded
+    if end < duration(stream) - 0.1 - 1 / frame_rate(stream):
+        raise UnreadableImage(_CUT_SHORT)
+
+
+def _packets(stream: Any) -> Iterator[tuple["Packet", list["VideoFrame"]]]:
+    stream.thread_type = "AUTO"
+    with _explaining_damage():
+        for packet in stream.container.demux():
+            yield packet, stream.decode(packet) if packet.stream.index == stream.index else []
+
+
+def convert(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: Any) -> "VideoFrame":
+    """A frame in the pixel format `kind`, with exact rounding: FFmpeg's default loses a level."""
+    reformatter = pyav().video.reformatter
+    flags = reformatter.Interpolation
+    exact = flags.AREA | flags.ACCURATE_RND | flags.FULL_CHR_H_INT | flags.FULL_CHR_H_INP
+    converter = vars(_converters).setdefault(f"{kind} {size}", reformatter.VideoReformatter())
+    return converter.reformat(frame, *size, kind, interpolation=exact, threads=1, **options)
+
+
+def rescaled(rgb: UInt16[np.ndarray, "h w 3"], factor: float) -> UInt16[np.ndarray, "h w 3"]:
+    """Moves white between 65535 and FFmpeg's level for 16-bit RGB, whose low bits are zero."""
+    return np.rint(np.arange(65536) * factor).clip(max=65535).astype(np.uint16).take(rgb)
+
+
+class ChangeTracker:
+    """Tells cuts and changes of light from motion, by the thumbnails of successive frames."""
+
+    def __init__(self) -> None:
+        self._last: np.ndarray | None = None
+        self._motion = 0.0
+
+    def follow(self, thumbnail: Float[np.ndarray, "h w 3"]) -> tuple[bool, float]:
+        """`Frame.starts_shot` and `Frame.relighting` for the next thumbnail, which is on [0, 1].
+
+        A cut is a change that is large, and far above the recent motion. A change of light moves
+        nearly all the lit pixels one way, whereas motion brightens some and darkens others.
+        """
+        last, self._last = self._last, thumbnail
+        if last is None:
+            return True, 0.0
+        change = np.abs(thumbnail - last).mean() / ((thumbnail + last).mean() / 2 + _FLOOR)
+        is_cut = bool(change > max(_LEAST_CUT, 3 * self._motion))
+        self._motion = (self._motion + change) / 2
+        ratios = np.log((thumbnail + _FLOOR) / (last + _FLOOR))[thumbnail + last > _FLOOR]
+        low, high = np.quantile(ratios, [0.15, 0.85]) if ratios.size else (0, 0)
+        return is_cut, float(max(low, -high, 0))

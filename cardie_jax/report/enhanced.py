@@ -1,0 +1,80 @@
+"""The result of `enhance`: its tables, its findings, and a page that shows a few of its photos."""
+
+import dataclasses
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cardie_jax.data.source import Source
+from cardie_jax.files.decoders import is_video
+from cardie_jax.files.reading import read_image
+from cardie_jax.report.drawing import picture
+from cardie_jax.report.page import Gallery, Page, Picture, Reported, Section
+from cardie_jax.report.wording import skipped_findings, skipped_section
+from cardie_jax.wording import count, listing
+
+_SHOWN = 6
+
+
+@dataclasses.dataclass
+class EnhanceResult(Reported):
+    """The files that `enhance` went through, and their results."""
+
+    images: pd.DataFrame
+    """A row for each photo or video: `image`, its `output` below `folder`, and whether values
+    were `clipped` on reading it. A router adds `enhancer`."""
+    skipped: pd.DataFrame
+    """The files that could not be used, with the reasons."""
+    folder: Path | None
+    """The folder of the output files; None without a workdir."""
+    pixels: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    """Without a workdir, each photo's result (of its first page), with grey and alpha kept."""
+    source: Source = dataclasses.field(repr=False)
+
+    @property
+    def choices(self) -> pd.DataFrame:
+        """The enhancer that a router chose for each photo; empty for other operators."""
+        return self.images.reindex(columns=["image", "enhancer"]).dropna()
+
+    @property
+    def findings(self) -> list[str]:
+        """The sentences that the command prints."""
+        images, findings = self.images, skipped_findings(self.skipped)
+        if chosen := Counter(self.choices["enhancer"]).most_common():
+            shares = listing([f"{name} for {number:,}" for name, number in chosen])
+            findings.append(f"The router chose {shares}; choices.csv lists them.")
+        if clipped := images["clipped"].sum():
+            findings.append(
+                f"Values below black or above white were clipped in {count(clipped, 'image')}."
+            )
+        if len(renamed := images[images["image"] != images["output"]]):
+            image, output = renamed.iloc[0][["image", "output"]]
+            findings.append(
+                f"The format of {count(len(renamed), 'file')} is not written or cannot hold the "
+                f"result, so {image} became {output}{', and so on' * (len(renamed) > 1)}."
+            )
+        kinds = Counter("video" if is_video(name) else "image" for name in images["image"])
+        total = listing([count(number, kind) for kind, number in sorted(kinds.items())])
+        return [
+            *findings,
+            f"Wrote {total} to {self.folder}" if self.folder else f"Enhanced {total}.",
+        ]
+
+    def report(self) -> Page:
+        photos = self.images[~self.images["image"].map(is_video)]
+        shown = photos[:: max(len(photos) // _SHOWN, 1)][:_SHOWN]
+        rows: dict[str, list[Picture]] = {"Input": [], "Result": []}
+        for name, output in zip(shown["image"], shown["output"], strict=True):
+            rows["Input"].append(picture(name, self.source.read(name).pixels, height=120))
+            rows["Result"].append(picture(output, self._result(name, output), height=120))
+        gallery = [Gallery("", "Evenly spaced through the set.", rows)] if len(shown) else []
+        sections = [Section("Before and after", gallery), skipped_section(self.skipped)]
+        return Page("Enhanced photos", self.findings, sections)
+
+    def _result(self, name: str, output: str) -> np.ndarray:
+        if self.folder:
+            return read_image(self.folder / output)
+        page = self.pixels[name]
+        return page[..., [0, 1, 2] if page.shape[-1] >= 3 else [0, 0, 0]]
