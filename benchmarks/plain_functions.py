@@ -1,5 +1,6 @@
 """The array functions as a competent user would write them for a CPU, each for one uint8 image."""
 
+import functools
 from collections.abc import Callable
 
 import cv2
@@ -47,10 +48,11 @@ def clahe(image: np.ndarray) -> np.ndarray:
 
 
 def retinex(image: np.ndarray, sigma: int = 100) -> np.ndarray:
-    """Single-scale Retinex with `GaussianBlur`, in float32."""
-    values = image.astype(np.float32) + 1
-    ratio = cv2.log(values / cv2.GaussianBlur(values, (6 * sigma + 1,) * 2, sigma))
-    stretched = [cv2.normalize(c, None, 0, 255, cv2.NORM_MINMAX) for c in cv2.split(ratio)]
+    """Single-scale Retinex in float32, with the blur as two matrix products for each channel."""
+    down, across = (_blur_matrix(size, sigma) for size in image.shape[:2])
+    planes = (plane.astype(np.float32) + 1 for plane in cv2.split(image))
+    ratios = (cv2.log(plane / (down @ plane @ across.T)) for plane in planes)
+    stretched = [cv2.normalize(ratio, None, 0, 255, cv2.NORM_MINMAX) for ratio in ratios]
     return cv2.merge(stretched).astype(np.uint8)
 
 
@@ -123,6 +125,13 @@ def ssim(output: np.ndarray, target: np.ndarray) -> float:
 
     convention = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": -1}
     return structural_similarity(output, target, **convention)
+
+
+@functools.cache
+def _blur_matrix(size: int, sigma: int) -> np.ndarray:
+    """The Gaussian blur along an axis with mirrored borders, made once for each size."""
+    kernel = cv2.getGaussianKernel(6 * sigma + 1, sigma, cv2.CV_32F)
+    return cv2.sepFilter2D(np.eye(size, dtype=np.float32), -1, np.float32([1]), kernel)
 
 
 def _on_value(function: Callable, image: np.ndarray) -> np.ndarray:

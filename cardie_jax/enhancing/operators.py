@@ -3,93 +3,49 @@
 `enhance`, `adverse`, `route` and `export` all get their operators from `load_operator`.
 """
 
-import functools
 import hashlib
-import inspect
-import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Shaped
 
+from cardie_jax.enhancing.adapters import (
+    FunctionOperator,
+    LookOperator,
+    NetworkOperator,
+    NoiseOperator,
+    OnnxOperator,
+    Operator,
+    RouterOperator,
+    StagedOperator,
+    staged_operator,
+)
+from cardie_jax.enhancing.cube import Cube
 from cardie_jax.enhancing.router import Router
 from cardie_jax.enhancing.runtime import OnnxImageModel
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.mirror import local_weights
 from cardie_jax.files.paths import as_path, digest
-from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
-from cardie_jax.imaging.measures.features import sample_features
-from cardie_jax.imaging.operators.conditions import CONDITIONS, condition
-from cardie_jax.imaging.operators.enhancers import ENHANCERS, NONE
-from cardie_jax.imaging.operators.noise import add_noise, noise_key
-from cardie_jax.imaging.operators.tone_mapping import reinhard, reinhard_devlin
-from cardie_jax.imaging.sampling import bucket, pad_to, pick_sample
+from cardie_jax.imaging.operators.conditions import CONDITION_NAMES, CONDITIONS, condition
+from cardie_jax.imaging.operators.enhancers import NONE, STAGED
+from cardie_jax.imaging.operators.patches import Decision
 
-Image: TypeAlias = Shaped[np.ndarray, "h w 3"]
-Picture: TypeAlias = Bool[np.ndarray, "h w"] | None
-"""True on the picture, and False on bars and transparent pixels. None marks every pixel."""
-Decision: TypeAlias = Any
-"""A pytree of float arrays, of one structure for all frames of a video. It may be empty."""
+__all__ = ["Decision", "Operator", "built_in_names", "is_built_in", "load_operator"]
 
-POINTWISE: dict[str, Callable] = {"reinhard": reinhard, "reinhard_devlin": reinhard_devlin}
-"""The functions for which it does not matter where a pixel lies."""
-
-_ROW = 1024
-
-
-class Operator:
-    """A change to photos, which keeps their size and dtype and the pixels outside their mask.
-
-    Attributes:
-        name: The built-in name or the file's stem, for a row of results.
-        fingerprint: Text that changes with what the operator does; empty if that is unknown.
-        choices: The enhancer that a router chose, by the name of the photo.
-    """
-
-    def __init__(self, name: str, fingerprint: str = "") -> None:
-        self.name, self.fingerprint = name, fingerprint
-        self.choices: dict[str, str] = {}
-
-    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
-        """The result for one photo of any size. Random operators are seeded by its `name`."""
-        return self.render(self.decide(image, mask=mask), image, name=name, mask=mask)
-
-    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
-        """The statistics that the operator adapts to. They can be averaged over video frames."""
-        return ()
-
-    def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
-    ) -> Image:
-        """Applies a decision, or a weighted mean of decisions, to a photo."""
-        raise NotImplementedError
-
-    def batch(
-        self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()
-    ) -> Float[Array, "batch h w 3"]:
-        """The results, as float32 in [0, 1], for a batch whose padding `mask` marks as False."""
-        results = np.array(_to_float(images))
-        masks = np.broadcast_to(True if mask is None else mask, images.shape[:-1])
-        for index, (result, inside) in enumerate(zip(results, masks, strict=True)):
-            if inside.any():
-                box = _bounding_box(inside)
-                picture = None if inside[box].all() else inside[box]
-                result[box] = self(result[box], name=names[index] if names else "", mask=picture)
-        return jnp.asarray(results)
+_NOISES = "noise", "noise_harder"
+_FILES = "the workdir of a training run, or a router.json, look.json, .cube or .onnx file"
 
 
 def built_in_names() -> list[str]:
     """The operators that need no file. A condition may be followed by a strength."""
-    return [NONE, *POINTWISE, "noise", "noise_harder", *CONDITIONS, *ENHANCERS]
+    return [NONE, *STAGED, *_NOISES, *CONDITION_NAMES]
 
 
 def is_built_in(entry: str) -> bool:
     """Whether a setting names a built-in operator, which wins over a file of the same name."""
-    return entry in built_in_names() or entry.partition(":")[0] in CONDITIONS
+    return entry in built_in_names() or entry.partition(":")[0] in CONDITION_NAMES
 
 
 def load_operator(
@@ -114,217 +70,113 @@ def load_operator(
         return entry
     if not isinstance(entry, str | Path):
         require(callable(entry), f"{setting} must be a name, a path or a function, not {entry!r}.")
-        return _from_object(entry, getattr(entry, "__name__", type(entry).__name__.lower()))
+        name = getattr(entry, "__name__", type(entry).__name__.lower())
+        return _from_object(entry, name, seed)
     if isinstance(entry, str) and is_built_in(entry):
         return _built_in(entry, seed, harder)
     if entry and as_path(entry).exists():
         return _from_path(as_path(entry), network)
-    cause = f"{setting}={str(entry)!r} is no built-in name or file" if entry else ""
-    raise UserError(
-        f"{cause or f'{setting} is not set'}: use one of {', '.join(built_in_names())}, the "
-        "workdir of a training run, or a router.json, look.json, .cube or .onnx file."
-    )
+    cause = f"{setting}={str(entry)!r} is unknown" if entry else f"{setting} is not set"
+    raise UserError(f"{cause}: use one of {', '.join(built_in_names())}, {_FILES}.")
 
 
 def _built_in(name: str, seed: int, harder: Collection[str] | None) -> Operator:
-    if name == NONE:
-        return _Function(name, name, lambda images: images)
-    if name in ("noise", "noise_harder"):
-        return _Noise(name, seed, harder if name == "noise_harder" else ())
-    function = (POINTWISE | ENHANCERS).get(name) or condition(name)
-    return _Function(name, f"{name}:{seed}", function, seed)
+    if name == NONE or name in STAGED:
+        return staged_operator(name)
+    if name in _NOISES:
+        harder = harder if name == "noise_harder" else ()
+        return NoiseOperator(name, digest((seed, harder is None or sorted(harder))), seed, harder)
+    function = condition(name)
+    fingerprint = digest((function.func.__name__, function.keywords, seed))
+    return FunctionOperator(name, fingerprint, function, seed, function.func in CONDITIONS.values())
 
 
 def _from_path(path: Path, network: Any) -> Operator:
-    if path.suffix.lower() == ".json" or (path / "router.json").is_file():
-        return _from_object(Router.load(path), path.stem)
-    if path.suffix.lower() == ".onnx":
-        local = local_weights(str(path)) or path
-        fingerprint = hashlib.sha256(local.read_bytes()).hexdigest()
-        return _Onnx(path.stem, fingerprint, OnnxImageModel(local))
+    if path.is_dir():
+        return _from_workdir(path, network)
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        return _from_object(_load_json(path), path.stem)
+    if suffix == ".cube":
+        cube = jax.device_put(Cube.load(path))
+        return StagedOperator(path.stem, _digest_arrays(cube), cube)
+    require(suffix == ".onnx", f"{path} is no operator: give {_FILES}.")
+    local = local_weights(str(path)) or path
+    model = OnnxImageModel(local)
+    return OnnxOperator(path.stem, model.fingerprint, model)
+
+
+def _from_workdir(path: Path, network: Any) -> Operator:
+    name = path.name or path.resolve().name
+    for file in path / "router.json", path / "look.json":
+        if file.is_file():
+            return _from_object(_load_json(file), name)
     from cardie_jax.training.checkpoints import load_model
 
-    return _from_object(load_model(str(path)), path.name)
+    model = load_model(str(path))
+    # The code of the user's own network may change while its weights stay.
+    return NetworkOperator(name, "" if network else _digest_arrays(model), model)
 
 
-def _from_object(model: Any, name: str) -> Operator:
+def _load_json(path: Path) -> Any:
+    """A look or a router, whatever the file is called."""
+    return Router.load(path)
+
+
+def _from_object(model: Any, name: str, seed: int = 0) -> Operator:
     if isinstance(model, Router):
-        return _Routed(name, digest(model.to_json()), model)
-    if jax.tree_util.all_leaves([model]):
-        return _Function(name, "", model)
-    return _Network(name, "", model)
+        return RouterOperator(name, digest(model.to_json()), model)
+    if hasattr(model, "to_json"):
+        return LookOperator(name, digest(model.to_json()), model)
+    if isinstance(model, Cube):
+        return StagedOperator(name, _digest_arrays(model), model)
+    if _is_network(model):
+        return NetworkOperator(name, "", model)
+    return FunctionOperator(name, "", model, seed)
 
 
-class _Function(Operator):
-    """A function of a batch, which gets `keys` and `mask` if it has parameters of those names."""
+def _is_network(model: Any) -> bool:
+    from flax import nnx
 
-    def __init__(self, name: str, fingerprint: str, function: Callable, seed: int = 0) -> None:
-        super().__init__(name, fingerprint)
-        self._function, self._seed = function, seed
-        self._parameters = inspect.signature(function).parameters
-
-    def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
-    ) -> Image:
-        height, width = image.shape[:2]
-        if "mask" in self._parameters:  # A few padded sizes need few compilations.
-            sides = bucket(height), bucket(width)
-            mask = pad_to(np.ones((height, width), bool) if mask is None else mask, *sides)
-            image = pad_to(image, *sides)
-        result = self._apply(image[None], None if mask is None else mask[None], [name])
-        return np.asarray(_convert(result, image.dtype))[0, :height, :width]
-
-    def batch(
-        self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()
-    ) -> Float[Array, "batch h w 3"]:
-        return _to_float(self._apply(images, mask, names or [""] * len(images)))
-
-    def _apply(self, images: Images, mask: Mask | None, names: Sequence[str]) -> Array:
-        keys = [np.stack([noise_key(self._seed, name) for name in names])]
-        options = {"mask": mask} if "mask" in self._parameters else {}
-        arguments = [*keys * ("keys" in self._parameters), images]
-        result = jnp.asarray(self._function(*arguments, **options))
-        require(
-            result.shape == images.shape,
-            f"{self.name} made {result.shape} of {images.shape}: it must keep the shape.",
-        )
-        if options or mask is None:
-            return result
-        return jnp.where(mask[..., None], _to_float(result), _to_float(images))
+    return isinstance(model, nnx.Module)
 
 
-class _Noise(Operator):
-    """Eq. 9, with the harder setting for the photos named in `harder`."""
-
-    def __init__(self, name: str, seed: int, harder: Collection[str] | None) -> None:
-        super().__init__(name, digest((name, seed, harder and sorted(harder))))
-        self._seed, self._harder = seed, harder
-
-    def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
-    ) -> Image:
-        harder = self._harder is None or name in self._harder
-        # A pixel's random number depends on its place in the sequence, not on what follows it.
-        noisy = add_noise(noise_key(self._seed, name), _in_rows(image), harder=harder)
-        return _keep_outside(_from_rows(noisy, image), image, mask)
+def _digest_arrays(tree: Any) -> str:
+    summary = hashlib.sha256()
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            summary.update(f"{path}{leaf.shape}".encode() + np.asarray(leaf).tobytes())
+    return summary.hexdigest()
 
 
-class _Routed(_Function):
-    def __init__(self, name: str, fingerprint: str, router: Router) -> None:
-        super().__init__(name, fingerprint, jax.jit(router))
-        self._router = router
-
-    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
-        values = np.asarray(sample_features(pick_sample(image)))
-        self.choices[name] = str(self._router.name_choices(values))
-        return load_operator(self.choices[name])(image, mask=mask)
+# The rest serves tasks/enhance until it calls `load_operator`.
+POINTWISE = {name: STAGED[name] for name in ("reinhard", "reinhard_devlin")}
 
 
-class _Network(Operator):
-    def __init__(self, name: str, fingerprint: str, model: Any) -> None:
-        super().__init__(name, fingerprint)
-        self._model, self._turn = model, threading.Lock()
-
-    def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
-    ) -> Image:
-        from cardie_jax.models.restoration.tiling import restore
-
-        with self._turn:  # A network fills the device by itself, and each photo costs memory.
-            return _keep_outside(restore(self._model, image), image, mask)
+def _named(operator: Operator) -> Any:
+    return lambda name, image: operator(image, name=name)
 
 
-class _Onnx(Operator):
-    def __init__(self, name: str, fingerprint: str, model: OnnxImageModel) -> None:
-        super().__init__(name, fingerprint)
-        self._model = model
-
-    def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
-    ) -> Image:
-        result = self._model(np.asarray(_to_float(image))[None])[0]
-        return _keep_outside(np.asarray(_convert(result, image.dtype)), image, mask)
+def from_function(function: Callable) -> Any:
+    """A function that takes a `mask`."""
+    return _named(load_operator(lambda images, mask: function(images, mask=mask)))
 
 
-_to_float = jax.jit(to_float)
+in_place = from_function
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _convert(values: AnyArray, dtype: np.dtype) -> Array:
-    return from_float(to_float(values), dtype)
+def router_operator(router: Router, choices: dict[str, str]) -> Any:
+    """A router."""
+    operator = load_operator(router)
+    operator.choices = choices
+    return _named(operator)
 
 
-def _keep_outside(result: Image, image: Image, mask: Picture) -> Image:
-    return result if mask is None else np.where(mask[..., None], result, image)
+def noise_operator(seed: int, harder: Collection[str] = ()) -> Any:
+    """Eq. 9."""
+    return _named(load_operator("noise_harder", seed=seed, harder=harder))
 
 
-def _bounding_box(mask: Bool[np.ndarray, "h w"]) -> tuple[slice, slice]:
-    rows, columns = (np.flatnonzero(mask.any(axis)) for axis in (1, 0))
-    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
-
-
-def from_function(function: Callable) -> Callable[[str, Image], Image]:
-    """A function that takes a `mask` and may see the pixels in any arrangement."""
-
-    def apply(_: str, image: Image) -> Image:
-        mask = _in_rows(np.ones(image.shape[:2], bool))
-        return _from_rows(function(_in_rows(image), mask=mask), image)
-
-    return apply
-
-
-def in_place(function: Callable) -> Callable[[str, Image], Image]:
-    """A function that takes a `mask` and needs each pixel where it is, at a few padded sizes."""
-
-    def apply(_: str, image: Image) -> Image:
-        height, width = image.shape[:2]
-        sides = bucket(height), bucket(width)
-        mask = pad_to(np.ones((height, width), bool), *sides)
-        return np.asarray(function(pad_to(image, *sides), mask=mask))[:height, :width]
-
-    return apply
-
-
-def router_operator(router: Router, choices: dict[str, str]) -> Callable[[str, Image], Image]:
-    """Gives each image the enhancer that `router` chooses, and notes its name in `choices`."""
-
-    def apply(name: str, image: Image) -> Image:
-        choices[name] = str(router.name_choices(np.asarray(sample_features(pick_sample(image)))))
-        return image if choices[name] == NONE else in_place(ENHANCERS[choices[name]])(name, image)
-
-    return apply
-
-
-def noise_operator(seed: int, harder: Collection[str] = ()) -> Callable[[str, Image], Image]:
-    """Eq. 9, with the harder setting for the images named in `harder`."""
-
-    def apply(name: str, image: Image) -> Image:
-        # A pixel's random number depends on its place in the sequence, not on what follows it.
-        noisy = add_noise(noise_key(seed, name), _in_rows(image), harder=name in harder)
-        return _from_rows(noisy, image)
-
-    return apply
-
-
-def network_operator(workdir: str) -> Callable[[str, Image], Image]:
-    """The best checkpoint of a training run."""
-    from cardie_jax.models.restoration.tiling import restore
-    from cardie_jax.training.checkpoints import load_model
-
-    model, turn = load_model(workdir), threading.Lock()
-
-    def apply(_: str, image: Image) -> Image:
-        with turn:  # A network fills the device by itself, and each photo in it costs memory.
-            return restore(model, image)
-
-    return apply
-
-
-def _in_rows(image: np.ndarray) -> np.ndarray:
-    """The pixels in rows of one length, padded to one of a few heights."""
-    pixels = image.reshape(-1, *image.shape[2:])
-    return pad_to(pixels, bucket(len(pixels), 16 * _ROW)).reshape(-1, _ROW, *image.shape[2:])
-
-
-def _from_rows(rows: AnyArray, like: Image) -> Image:
-    return np.asarray(rows).ravel()[: like.size].reshape(like.shape)
+def network_operator(workdir: str) -> Any:
+    """A training run."""
+    return _named(load_operator(Path(workdir)))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.paths import stamp_all
 
 _PROVIDERS = "CUDAExecutionProvider", "CPUExecutionProvider"
 _LAYOUT = "float32 RGB on [0, 1] as (batch, 3, height, width)"
@@ -57,6 +58,7 @@ class OnnxImageModel:
             f"{' and more' * bool(others)}: an operator takes only {_LAYOUT}.",
         )
         self._size = shape[2:]
+        self.fingerprint = "" if isinstance(model, bytes) else stamp_all(_files_of(model))
 
     def __call__(self, images: Float[np.ndarray, "1 h w 3"]) -> Float[np.ndarray, "1 h w 3"]:
         planes = np.ascontiguousarray(np.moveaxis(images, -1, 1), np.float32)
@@ -77,3 +79,8 @@ class OnnxImageModel:
             f"gives {_LAYOUT}, at the size of its input.",
         )
         return np.moveaxis(result, 1, -1)
+
+
+def _files_of(model: Path) -> list[Path]:
+    """The model and its external weights, which exporters name after it."""
+    return sorted(path for path in model.parent.iterdir() if path.name.startswith(model.stem))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
 from cardie_jax.errors import require
-from cardie_jax.imaging.color import Images, Mask, check_images
+from cardie_jax.imaging.color import AnyArray, Images, Mask, check_images
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,6 +35,15 @@ def unsplit_jit(function: Callable, **options: Any) -> Any:
     """
     unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     return jax.jit(function, compiler_options=unsplit, **options)
+
+
+def unfused(compute: Callable[[], R]) -> R:
+    """`compute()`, stored before it is used. For a table or an axis that many pixels look up.
+
+    XLA would otherwise compute it again for each pixel. On a CPU it fuses across an optimisation
+    barrier, but not across a conditional.
+    """
+    return jax.lax.cond(jax.lax.optimization_barrier(True), compute, compute)
 
 
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
@@ -70,6 +79,12 @@ def per_batch(
     **static: Hashable,
 ) -> Shaped[Array, "*batch h w 3"]:
     """As `per_image`, for a `function` of images and masks that have exactly one batch axis."""
+    check_mask(images, mask)
+    return _per_batch(function, tuple(static.items()), images, mask, args)
+
+
+def check_mask(images: Images, mask: Mask | None) -> None:
+    """Refuses images that are not channels-last RGB, and a mask that does not fit them."""
     check_images(images)
     if mask is not None:
         sizes = zip(mask.shape[::-1], images.shape[-2::-1], strict=False)
@@ -77,7 +92,6 @@ def per_batch(
             2 <= mask.ndim < images.ndim and all(size in (1, full) for size, full in sizes),
             f"A mask of shape {mask.shape} does not fit these images: use {images.shape[:-1]}.",
         )
-    return _per_batch(function, tuple(static.items()), images, mask, args)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -99,9 +113,10 @@ def _map_images(
     return map_batch(lambda image, mask: each(image, mask, *args, **static), images, masks)
 
 
-def extent(image: Array, mask: Array | None, axis: int) -> tuple[Any, Any]:
-    """Where the picture starts along `axis` of a padded image, and its length there."""
+def extent(image: AnyArray, mask: AnyArray | None, axis: int) -> tuple[Any, Any]:
+    """The start and length, along `axis`, of the smallest rectangle that holds the mask."""
     if mask is None:
         return 0, image.shape[axis]
-    inside = mask.any(1 - axis)
-    return inside.argmax(), jnp.maximum(inside.sum(), 1)
+    inside: Any = mask.any(1 - axis)
+    start = inside.argmax()
+    return start, len(inside) - inside[::-1].argmax() - start

@@ -1,14 +1,17 @@
 """Contrast-limited adaptive histogram equalisation."""
 
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
 from cardie_jax.errors import require
-from cardie_jax.imaging.color import Images, Mask, from_float, look_up, to_float
-from cardie_jax.imaging.devices import extent, per_image
+from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, look_up, to_float
+from cardie_jax.imaging.devices import unfused
 from cardie_jax.imaging.operators.histograms import histogram, hsv_value
+from cardie_jax.imaging.operators.patches import Enhancer, Patch, Patches
 
 
 def clahe(
@@ -16,50 +19,104 @@ def clahe(
 ) -> Images:
     """Contrast-limited adaptive equalisation of V (Zuiderveld, 1994), by OpenCV's conventions.
 
+    Each tile's histogram of V = max(R, G, B) is capped, and its cumulative sum is the tile's
+    curve T. A pixel is scaled so that its V becomes Σ w·T(V) over the four nearest tiles, with
+    bilinear weights w. Deeper pixels than uint8 interpolate between the 256 levels counted.
+
     Args:
-        images: sRGB images. Deeper pixels than uint8 interpolate between the 256 levels counted.
-        clip_limit: The cap on a tile's histogram, as a multiple of a flat one's height.
-        tiles: How many tiles lie along each side.
-        mask: True on each image's rectangle of real pixels.
+        images: sRGB, of shape (..., height, width, 3): uint8, uint16, or float in [0, 1].
+        clip_limit: The cap on a tile's histogram, as a multiple of a flat histogram's height.
+        tiles: How many tiles lie along each side of the picture.
+        mask: Of shape (..., height, width). Pixels where it is False are neither counted nor
+            changed.
+
+    Returns:
+        Images of the same shape and dtype.
+
+    Example:
+        >>> greys = jnp.uint8([[10, 11, 12, 90]])[..., None].repeat(3, -1)
+        >>> clahe(greys, tiles=1)[..., 0].tolist()
+        [[64, 128, 191, 255]]
     """
     require(clip_limit > 0, f"clip_limit={clip_limit} is out of range: use a number above 0.")
     require(tiles in range(1, 65), f"tiles={tiles} is out of range: use a whole number, 1 to 64.")
-    return per_image(_clahe, images, mask, min(clip_limit, 256), tiles=int(tiles))
+    return Clahe(min(clip_limit, 256), int(tiles))(images, mask)
 
 
-def _clahe(image: Array, mask: Array | None, clip_limit: Array, tiles: int) -> Array:
-    value = to_float(hsv_value(image)).clip(0, 1)
-    extents = [extent(image, mask, axis) for axis in (0, 1)]
-    uneven = (extents[0][1] % tiles > 0) | (extents[1][1] % tiles > 0)
-    axes = [(start, length, length // tiles + uneven) for start, length in extents]
-    curves = _limited_curves(
-        _tile_histograms(from_float(value, jnp.uint8), axes, tiles), clip_limit
-    )
-    target = _blend_tiles(curves, value * 255, axes, image.dtype != jnp.uint8) / 255
-    value, target = value[..., None], target[..., None]
-    return from_float(
-        jnp.where(value > 0, to_float(image).clip(0, 1) / value, 1) * target, image.dtype
-    )
+class _Axis(NamedTuple):
+    """Where the picture lies along one axis of the photo, and the side of a tile."""
+
+    start: Any
+    length: Any
+    tile_size: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Clahe(Enhancer):
+    """`clahe`. Its decision is the curve of each tile."""
+
+    clip_limit: float = 2.0
+    tiles: int = dataclasses.field(default=8, metadata={"static": True})
+    pointwise = False
+
+    def decide(self, photo: Patches) -> Float[Array, "tiles tiles 256"]:
+        counts = photo.total(_tile_histograms, self, self._axes(photo))
+        return _limited_curves(counts, self.clip_limit)
+
+    def render(self, decision: Array, photo: Patches) -> Shaped[AnyArray, "h w 3"]:
+        return photo.map(_equalize_locally, _pack_curves(decision), self._axes(photo))
+
+    def _axes(self, photo: Patches) -> list[_Axis]:
+        extents = [photo.extent(axis) for axis in (0, 1)]
+        uneven = (extents[0][1] % self.tiles > 0) | (extents[1][1] % self.tiles > 0)
+        return [_Axis(start, length, length // self.tiles + uneven) for start, length in extents]
 
 
 def _tile_histograms(
-    levels: Int[Array, "h w"], axes: list[tuple[Any, Any, Any]], tiles: int
+    patch: Patch, clahe: Clahe, axes: list[_Axis]
 ) -> Int[Array, "tiles tiles 256"]:
-    """Counts the picture, mirrored past its far edges to fill whole tiles."""
-    tile_of = []
-    for axis, (start, length, tile_size) in enumerate(axes):
-        position = jnp.arange(levels.shape[axis] + tiles)
-        mirrored = length - 1 - abs(position % jnp.maximum(2 * length - 2, 1) - (length - 1))
-        levels = jnp.take(levels, start + mirrored, axis, mode="clip")
-        tile_of.append(jnp.minimum(position // tile_size, tiles))
-    bins = (tile_of[0][:, None] * (tiles + 1) + tile_of[1]) * 256 + levels
-    counts = histogram(bins, (tiles + 1) ** 2 * 256, None)
+    """Counts V in each tile. The picture is mirrored past its far edges to fill whole tiles."""
+    tiles, height, width = clahe.tiles, *patch.pixels.shape[:2]
+    levels, (ys, rows), (xs, columns) = unfused(
+        lambda: (
+            from_float(to_float(hsv_value(patch.pixels)), jnp.uint8),
+            _mirror(axes[0], patch.origin[0], height, tiles),
+            _mirror(axes[1], patch.origin[1], width, tiles),
+        )
+    )
+
+    def extend(plane: Array) -> Array:
+        return plane.take(ys, 0, mode="clip").take(xs, 1, mode="clip")
+
+    bins = (rows[:, None] * (tiles + 1) + columns) * 256 + extend(levels)
+    counted = None if patch.counted is None else extend(patch.counted)
+    counts = histogram(bins, (tiles + 1) ** 2 * 256, counted)
     return counts.reshape(tiles + 1, tiles + 1, 256)[:-1, :-1]
 
 
-def _limited_curves(counts: Int[Array, "*tile 256"], limit: Array) -> Float[Array, "*tile 256"]:
-    """Caps each histogram, spreads the excess evenly over it, and accumulates."""
-    area = counts.sum(-1, keepdims=True)
+def _mirror(axis: _Axis, origin: Any, size: int, tiles: int) -> tuple[Array, Array]:
+    """For the positions in a patch and just after it: the pixel shown there, and the tile.
+
+    A position whose pixel belongs to another patch gets the tile `tiles`, which is discarded.
+    """
+    offset, last = origin - axis.start, axis.length - 1
+    position = offset + jnp.arange(size + 2 * tiles)
+    source = last - abs(position % jnp.maximum(2 * last, 1) - last) - offset
+    here = (position >= 0) & (source >= 0) & (source < size)
+    return source, jnp.where(here, jnp.minimum(position // axis.tile_size, tiles), tiles)
+
+
+@jax.jit
+def _limited_curves(
+    counts: Int[Array, "tiles tiles 256"], limit: float
+) -> Float[Array, "tiles tiles 256"]:
+    """Caps each histogram, spreads the excess evenly over it, and accumulates.
+
+    A tile that holds none of the picture takes the histogram of the whole picture.
+    """
+    counts = jnp.where(counts.any(-1, keepdims=True), counts, counts.sum((0, 1)))
+    area = jnp.maximum(counts.sum(-1, keepdims=True), 1)
     capped = jnp.minimum(counts, jnp.maximum((limit * (area / 256)).astype(jnp.int32), 1))
     share, rest = jnp.divmod(area - capped.sum(-1, keepdims=True), 256)
     turn, offset = jnp.divmod(jnp.arange(256), 256 // jnp.maximum(rest, 1))
@@ -67,33 +124,40 @@ def _limited_curves(counts: Int[Array, "*tile 256"], limit: Array) -> Float[Arra
     return jnp.round(jnp.cumsum(spread, -1) * (255 / area))
 
 
-def _blend_tiles(
-    curves: Float[Array, "tiles tiles 256"],
-    levels: Float[Array, "h w"],
-    axes: list[tuple[Any, Any, Any]],
-    between_levels: bool,
-) -> Float[Array, "h w"]:
-    """Each pixel's level through the curves of the four nearest tiles."""
-    tiles = len(curves)
+@jax.jit
+def _pack_curves(curves: Float[Array, "tiles tiles 256"]) -> Int[Array, "tiles tiles 256"]:
+    """The four curves around each cell share a word, so that a pixel looks up once."""
+    padded = jnp.pad(jnp.round(curves).astype(jnp.int32), ((0, 1), (0, 1), (0, 0)))
+    return padded[:-1, :-1] | padded[:-1, 1:] << 8 | padded[1:, :-1] << 16 | padded[1:, 1:] << 24
+
+
+def _equalize_locally(
+    patch: Patch, words: Int[Array, "tiles tiles 256"], axes: list[_Axis]
+) -> Shaped[Array, "h w 3"]:
+    image, tiles = patch.pixels, len(words)
     row, column = (
-        (jnp.arange(size) - start) / tile_size - 0.5
-        for size, (start, _, tile_size) in zip(levels.shape, axes, strict=True)
+        (jnp.arange(size) + origin - axis.start) / axis.tile_size - 0.5
+        for size, origin, axis in zip(image.shape[:2], patch.origin, axes, strict=True)
     )
     (top, down), (left, right) = _locate(row[:, None], tiles), _locate(column, tiles)
-    # The four curves around each cell share a word, so that a pixel looks up once.
-    padded = jnp.pad(curves.astype(jnp.uint32), ((0, 1), (0, 1), (0, 0)))
-    words = padded[:-1, :-1] | padded[:-1, 1:] << 8 | padded[1:, :-1] << 16 | padded[1:, 1:] << 24
 
     def blend(level: Array) -> Array:
         word = look_up(words.ravel(), (top * tiles + left) * 256 + level)
-        a, b, c, d = ((word >> shift & 255).astype(jnp.int32) for shift in (0, 8, 16, 24))
+        a, b, c, d = (word >> shift & 255 for shift in (0, 8, 16, 24))
         upper, lower = a + (b - a) * right, c + (d - c) * right
-        return upper + (lower - upper) * down
+        return (upper + (lower - upper) * down) / 255
 
-    if not between_levels:
-        return blend(jnp.round(levels).astype(jnp.int32))
-    low, fraction = _locate(levels, 256)
-    return blend(low) * (1 - fraction) + blend(jnp.minimum(low + 1, 255)) * fraction
+    levels = hsv_value(image)
+    value = to_float(levels).clip(0, 1)
+    if image.dtype == jnp.uint8:
+        target = blend(levels.astype(jnp.int32))
+    else:
+        low, fraction = _locate(value * 255, 256)
+        target = blend(low) * (1 - fraction) + blend(jnp.minimum(low + 1, 255)) * fraction
+    # A black pixel has no hue to keep, and becomes grey. It is marked by a negative gain, so
+    # that one plane holds all that the loop over channels needs.
+    gain = (target / jnp.where(value > 0, value, -1))[..., None]
+    return from_float(jnp.maximum(to_float(image).clip(0, 1) * gain, -gain), image.dtype)
 
 
 def _locate(position: Array, size: int) -> tuple[Array, Array]:

@@ -1,0 +1,313 @@
+"""`Operator`, the one interface of everything that changes photos, and an adapter for each kind."""
+
+import functools
+import inspect
+import math
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Shaped
+
+from cardie_jax.enhancing.router import Router
+from cardie_jax.enhancing.runtime import OnnxImageModel
+from cardie_jax.errors import require
+from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float, white
+from cardie_jax.imaging.devices import full_precision
+from cardie_jax.imaging.measures.features import sample_features
+from cardie_jax.imaging.operators.enhancers import NONE, STAGED
+from cardie_jax.imaging.operators.noise import add_photo_noise, noise_key
+from cardie_jax.imaging.operators.patches import Decision, Enhancer, HostPatches, Patch
+from cardie_jax.imaging.picture import bounding_box
+from cardie_jax.imaging.sampling import bucket, pad_to, pick_sample
+
+Image: TypeAlias = Shaped[np.ndarray, "h w 3"]
+Picture: TypeAlias = Bool[np.ndarray, "h w"] | None
+"""True on the picture, and False on bars and transparent pixels. None marks every pixel."""
+Batch: TypeAlias = Float[Array, "batch h w 3"]
+
+MAX_WHOLE_PIXELS = 64_000_000
+"""The limit for an operator that needs the whole photo at once, in floats."""
+_LARGE = 2**24
+"""Above this many pixels, padding a photo costs more than compiling for its size."""
+
+
+class Operator:
+    """A change to photos, which keeps their size and dtype and the pixels outside their mask.
+
+    Attributes:
+        name: The built-in name or the file's stem, for a row of results.
+        fingerprint: Text that changes with what the operator does; empty if that is unknown.
+        choices: The enhancer that a router chose, by the name of the photo.
+        pointwise: Whether `render` is one colour mapping.
+        adaptive: Whether `decide` depends on the photo.
+        graph: The operator as a pure JAX function of a float batch, if it is one, for export.
+    """
+
+    pointwise = adaptive = False
+    graph: Callable[[Batch], Images] | None = None
+
+    def __init__(self, name: str, fingerprint: str = "") -> None:
+        self.name, self.fingerprint = name, fingerprint
+        self.choices: dict[str, str] = {}
+
+    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+        """The result for one photo of any size. Random operators are seeded by its `name`."""
+        return self.render(self.decide(image, mask=mask), image, name=name, mask=mask)
+
+    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+        """The statistics that the operator adapts to. They can be averaged over video frames."""
+        return ()
+
+    def render(
+        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+    ) -> Image:
+        """Applies a decision, or a weighted mean of decisions, to a photo."""
+        raise NotImplementedError
+
+    def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
+        """The results, as float32 in [0, 1], for a batch whose padding `mask` marks as False."""
+        results = np.array(convert(images, np.float32))
+        masks = np.broadcast_to(True if mask is None else mask, images.shape[:-1])
+        for index, (result, inside) in enumerate(zip(results, masks, strict=True)):
+            if inside.any():
+                box, name = bounding_box(inside), names[index] if len(names) else ""
+                picture = None if inside[box].all() else inside[box]
+                result[box] = self(result[box], name=name, mask=picture)
+        return jnp.asarray(results)
+
+
+class Unchanged(Operator):
+    """The identity."""
+
+    pointwise = True
+
+    def __init__(self) -> None:
+        super().__init__(NONE, NONE)
+        self.graph = lambda images: images
+
+    def render(self, decision: Decision, image: Image, **_: Any) -> Image:
+        return image
+
+    def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
+        return convert(images, np.float32)
+
+
+class StagedOperator(Operator):
+    """A classical enhancer, a tone mapper or a `Cube`."""
+
+    def __init__(self, name: str, fingerprint: str, enhancer: Enhancer) -> None:
+        super().__init__(name, fingerprint)
+        self.graph = self._enhancer = enhancer
+        self.pointwise, self.adaptive = enhancer.pointwise, enhancer.adaptive
+
+    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+        return jax.device_get(self._enhancer.decide(HostPatches(image, mask, self._enhancer.reach)))
+
+    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+        patches = HostPatches(image, mask, self._enhancer.reach)
+        return np.asarray(self._enhancer.render(decision, patches))
+
+    def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
+        return convert(self._enhancer(images, mask), np.float32)
+
+
+class RouterOperator(Operator):
+    """A router. It decides a weight for each enhancer, so a change of choice is a cross-fade."""
+
+    adaptive = True
+
+    def __init__(self, name: str, fingerprint: str, router: Router) -> None:
+        super().__init__(name, fingerprint)
+        self._router, self._batch, self.graph = router, jax.jit(router), router
+        self._options = {option: staged_operator(option) for option in router.options}
+        self.pointwise = all(option.pointwise for option in self._options.values())
+
+    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+        self.choices[name] = choice = self._choose(image, mask)
+        return self._options[choice](image, mask=mask)
+
+    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+        choice = self._choose(image, mask)
+        return {
+            name: (np.float32(name == choice), option.decide(image, mask=mask))
+            for name, option in self._options.items()
+        }
+
+    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+        # A smaller weight cannot move a pixel by half a level.
+        weights = {name: weight for name, (weight, _) in decision.items() if weight > 1 / 512}
+        results = [self._options[n].render(decision[n][1], image, mask=mask) for n in weights]
+        if len(results) == 1:
+            return results[0]
+        return np.asarray(_blend(results, np.array(list(weights.values()), np.float32)))
+
+    def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
+        return convert(self._batch(images, mask=mask), np.float32)
+
+    def _choose(self, image: Image, mask: Picture) -> str:
+        return str(self._router.name_choices(np.asarray(sample_features(pick_sample(image, mask)))))
+
+
+class LookOperator(Operator):
+    """A `Look`, rendered in patches that overlap by its reach."""
+
+    def __init__(self, name: str, fingerprint: str, look: Any) -> None:
+        super().__init__(name, fingerprint)
+        self.graph = self._look = jax.device_put(look)
+        self.pointwise, self.adaptive = look.pointwise, getattr(look, "adaptive", True)
+
+    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+        step = math.ceil(math.sqrt(image.size / 3 / _LARGE))
+        picked = _padded(image[::step, ::step], None if mask is None else mask[::step, ::step])
+        return jax.device_get(_decide(self._look, *picked))
+
+    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+        patches = HostPatches(image, mask, self._look.reach or None)
+        return patches.map(_render_patch, self._look, decision)
+
+    def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
+        return self._look(convert(images, np.float32), mask=mask)
+
+
+class NetworkOperator(Operator):
+    """A trained network, on which `restore` runs one photo at a time."""
+
+    def __init__(self, name: str, fingerprint: str, model: Any) -> None:
+        super().__init__(name, fingerprint)
+        self.graph = self._model = model
+        self._turn = threading.Lock()
+
+    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+        from cardie_jax.models.restoration.tiling import restore
+
+        with self._turn:  # A network fills the device by itself, and each photo costs memory.
+            return _keep_outside(restore(self._model, image), image, mask)
+
+
+class FunctionOperator(Operator):
+    """A function of a batch. It gets `keys` first, and `mask`, if it has such parameters.
+
+    Args:
+        bounded: Whether the function is known to need no more memory than its input and output.
+    """
+
+    def __init__(
+        self, name: str, fingerprint: str, function: Callable, seed: int = 0, bounded: bool = False
+    ) -> None:
+        super().__init__(name, fingerprint)
+        self._function, self._seed, self._bounded = function, seed, bounded
+        parameters = inspect.signature(function).parameters
+        self._takes_keys, self._takes_mask = "keys" in parameters, "mask" in parameters
+        self.graph = None if self._takes_keys else function
+
+    def render(
+        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+    ) -> Image:
+        height, width = image.shape[:2]
+        if not self._bounded:
+            _check_whole(self.name, image)
+        images, masks = image[None], None if mask is None else mask[None]
+        if self._takes_mask and height * width <= _LARGE:
+            images, masks = _padded(image, mask)
+        result = convert(self._apply(images, masks, [name]), image.dtype)
+        return np.asarray(result)[0, :height, :width]
+
+    def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
+        return convert(self._apply(images, mask, list(names) or [""] * len(images)), np.float32)
+
+    def _apply(self, images: Images, mask: Mask | None, names: Sequence[str]) -> Array:
+        keys = [np.stack([noise_key(self._seed, n) for n in names])] if self._takes_keys else []
+        options = {"mask": mask} if self._takes_mask else {}
+        result = jnp.asarray(self._function(*keys, images, **options))
+        require(
+            result.shape == images.shape,
+            f"{self.name} made {result.shape} of {images.shape}: it must keep the shape.",
+        )
+        if self._takes_mask or mask is None:
+            return result
+        return jnp.where(mask[..., None], to_float(result), to_float(images))
+
+
+class NoiseOperator(Operator):
+    """Eq. 9, with the harder setting for the photos named in `harder`, or for all if None."""
+
+    def __init__(
+        self, name: str, fingerprint: str, seed: int, harder: Collection[str] | None
+    ) -> None:
+        super().__init__(name, fingerprint)
+        self._seed, self._harder = seed, harder
+
+    def render(
+        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+    ) -> Image:
+        harder = self._harder is None or name in self._harder
+        noisy = add_photo_noise(noise_key(self._seed, name), image, harder)
+        return _keep_outside(noisy, image, mask)
+
+
+class OnnxOperator(Operator):
+    """An image-to-image ONNX model, which sees each photo whole."""
+
+    def __init__(self, name: str, fingerprint: str, model: OnnxImageModel) -> None:
+        super().__init__(name, fingerprint)
+        self._model, self._turn = model, threading.Lock()
+
+    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+        _check_whole(self.name, image)
+        top = white(image.dtype)
+        with self._turn:
+            result = self._model(image[None] / np.float32(top))[0]
+        require(not np.isnan(result).any(), f"{self.name} gives NaN for a photo: mend the model.")
+        levels = result.clip(0, 1) * top  # In NumPy, since JAX would compile for each size.
+        result = (levels if top == 1 else levels.round()).astype(image.dtype, order="C")
+        return _keep_outside(result, image, mask)
+
+
+def staged_operator(name: str) -> Operator:
+    """A built-in enhancer or tone mapper, or `none`."""
+    return Unchanged() if name == NONE else StagedOperator(name, name, STAGED[name])
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def convert(pixels: Shaped[AnyArray, "*shape"], dtype: Any) -> Shaped[Array, "*shape"]:
+    """The same pixels in another dtype, clipped to its range."""
+    return from_float(to_float(pixels), dtype)
+
+
+@jax.jit
+def _blend(images: list[Image], weights: Float[Array, " n"]) -> Array:
+    total = sum(weight * to_float(image) for weight, image in zip(weights, images, strict=True))
+    return from_float(total / weights.sum(), images[0].dtype)
+
+
+@jax.jit
+@full_precision
+def _decide(model: Any, images: Images, masks: Mask) -> Decision:
+    return model.decide(to_float(images), masks)
+
+
+def _render_patch(patch: Patch, model: Any, decision: Decision) -> Shaped[Array, "h w 3"]:
+    return from_float(model.render(decision, to_float(patch.pixels)[None])[0], patch.rows.dtype)
+
+
+def _padded(image: Image, mask: Picture) -> tuple[np.ndarray, np.ndarray]:
+    """A batch of one at one of a few sizes, so that few shapes compile, and its mask."""
+    sides = [bucket(side, 256 if min(image.shape[:2]) > 16 else 16) for side in image.shape[:2]]
+    mask = np.ones(image.shape[:2], bool) if mask is None else mask
+    return pad_to(image, *sides)[None], pad_to(mask, *sides)[None]
+
+
+def _keep_outside(result: Image, image: Image, mask: Picture) -> Image:
+    return result if mask is None else np.where(mask[..., None], result, image)
+
+
+def _check_whole(name: str, image: Image) -> None:
+    require(
+        image.size // 3 <= MAX_WHOLE_PIXELS,
+        f"{name} takes photos of up to {MAX_WHOLE_PIXELS // 10**6} megapixels, not "
+        f"{image.shape[1]}×{image.shape[0]}: shrink the photo first.",
+    )
