@@ -11,6 +11,7 @@ from cardie_jax.tasks.adverse import AdverseConfig
 def get_config() -> AdverseConfig:
     """The preset's settings."""
     return AdverseConfig(
+        conditions="dark,overexposed,fog,dark_rainy",
         resize="stretch",
         normalize=False,
         batch_statistics=True,

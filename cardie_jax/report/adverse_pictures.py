@@ -1,25 +1,29 @@
-"""The example grids of the adverse study: Figures 1, 3 and 4 of Sanderson and Hasan."""
+"""Photos as a model saw them, with its answers drawn in, as in Sanderson and Hasan's figures."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
+from cardie_jax.analysis.detection import Objects
 from cardie_jax.data.framing import frame
 from cardie_jax.data.labelled_sets import LabelledSet
 from cardie_jax.files.srgb import as_dtype
 from cardie_jax.imaging.sampling import centres
-from cardie_jax.report.drawing import BLUE, ORANGE, picture
+from cardie_jax.report.drawing import BLUE, ORANGE, PALETTE, picture
 from cardie_jax.report.page import Gallery
-from cardie_jax.robustness.grid import Grid
 from cardie_jax.robustness.results import Cell, CellScores, Sweep
 from cardie_jax.wording import listing
+
+if TYPE_CHECKING:
+    from cardie_jax.robustness.grid import Grid
 
 SHOWN_SCORE = 0.25
 _SMALL, _LARGE = 188, 460
 """The long side of a picture."""
+_PHOTOS = 2
 
 
 class Version(NamedTuple):
@@ -36,6 +40,33 @@ class Example(NamedTuple):
     size: tuple[int, ...] | None
     versions: dict[Cell, Version]
     classes: Sequence[str]
+    truth: Any
+
+
+def examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[Example]:
+    """Evenly spaced photos in every cell of the first model."""
+    cells = [cell for cell in grid.cells if cell.model == grid.cells[0].model]
+    chosen = centres(len(sweep.truths), min(_PHOTOS, len(sweep.truths)))
+    return [example(grid, images, sweep, index, cells) for index in chosen]
+
+
+def example(
+    grid: "Grid", images: LabelledSet, sweep: Sweep, index: int, cells: Sequence[Cell]
+) -> Example:
+    """The photo at `index` of a sweep, in `cells` of one model."""
+    name, framing = sweep.names[index], grid.models[cells[0].model].framing
+    framed = frame(photo := images.read(name), framing)
+    left, top, width, height = framed.windows[0]
+    rows, columns = slice(max(top, 0), top + height), slice(max(left, 0), left + width)
+    versions = {
+        cell: Version(
+            np.asarray(pixels)[0, rows, columns],
+            {field: values[index] for field, values in sweep.records[cell].items()},
+        )
+        for [cell], pixels in grid.versions(framed, [name], cells)
+    }
+    size = None if framing.fit == "crop" else photo.shape[:2]
+    return Example(name, size, versions, images.labels.classes, sweep.truths[index])
 
 
 def example_grid(example: Example) -> Gallery:
@@ -46,12 +77,24 @@ def example_grid(example: Example) -> Gallery:
         title = f"{cell.condition}, {cell.enhancer}"
         rows.setdefault(cell.enhancer, []).append(picture(title, drawn, height=len(drawn)))
     conditions = list(dict.fromkeys(cell.condition for cell in example.versions))
-    marks = (
-        f"Numbers are the rank that {cell.model} gives the true class."
-        if "rank" in version.record
-        else f"Boxes are those that {cell.model} scores above {SHOWN_SCORE}."
-    )
-    return Gallery(example.name, f"From the left: {listing(conditions, 99)}. {marks}", rows)
+    caption = f"From the left: {listing(conditions, 99)}. {_legend(cell.model, version)}"
+    return Gallery(example.name, caption, rows)
+
+
+def before_and_after(example: Example) -> Gallery:
+    """A photo's versions side by side, large enough to read the names of its boxes."""
+    pictures = []
+    for cell, version in example.versions.items():
+        drawn = _annotated(example, version, _LARGE, True)
+        pictures.append(picture(f"{example.name}, {cell.enhancer}", drawn, height=len(drawn)))
+    caption = f"({cell.condition}) before and after. {_legend(cell.model, version)}"
+    return Gallery(example.name, caption, {"": pictures})
+
+
+def _legend(model: str, version: Version) -> str:
+    if "rank" in version.record:
+        return f"Numbers are the rank that {model} gives the true class."
+    return f"Blue boxes are the labels, and {model} scores the orange ones above {SHOWN_SCORE}."
 
 
 def detections(examples: Sequence[Example]) -> list[Gallery]:
@@ -70,11 +113,19 @@ def _annotated(example: Example, version: Version, side: int, named: bool = Fals
     if "rank" in record:
         _tag(draw, (3, 2), str(record["rank"] + 1), ORANGE if record["rank"] else BLUE)
         return np.asarray(image)
+
+    def outline(box: np.ndarray, color: str, width: int) -> tuple[float, float]:
+        corners = np.sort(box.reshape(2, 2) * size, axis=0).ravel().tolist()
+        draw.rectangle(corners, outline=color, width=width)
+        return corners[0] + 2, corners[1]
+
+    for box in example.truth.boxes if isinstance(example.truth, Objects) else []:
+        outline(box, PALETTE[4], 1)
     for i in np.flatnonzero(record["scores"] > SHOWN_SCORE)[::-1]:
-        corners = np.sort(record["boxes"][i].reshape(2, 2) * size, axis=0).ravel().tolist()
-        draw.rectangle(corners, outline=ORANGE, width=1 + named)
+        corner = outline(record["boxes"][i], ORANGE, 1 + named)
         if named:
-            _tag(draw, (corners[0] + 2, corners[1]), example.classes[record["classes"][i]], BLUE)
+            text = f"{example.classes[record['classes'][i]]} {record['scores'][i]:.2f}"
+            _tag(draw, corner, text, ORANGE)
     return np.asarray(image)
 
 
@@ -82,30 +133,3 @@ def _tag(draw: ImageDraw.ImageDraw, at: tuple[float, float], text: str, color: s
     left, top, right, bottom = draw.textbbox(at, text, font_size=12)
     draw.rectangle((left - 2, top - 2, right + 2, bottom + 2), color)
     draw.text(at, text, "black" if color == ORANGE else "white", font_size=12)
-
-
-_PHOTOS = 2
-
-
-def examples(grid: Grid, images: LabelledSet, sweep: Sweep) -> list[Example]:
-    """What the first model was shown, and what it made of it."""
-    name, model = next(iter(grid.models.items()))
-    cells = [cell for cell in grid.cells if cell.model == name]
-
-    def example(index: int) -> Example:
-        photo = images.read(sweep.names[index])
-        framed = frame([photo], model.framing)
-        left, top, width, height = framed.windows[0]
-        rows, columns = slice(max(top, 0), top + height), slice(max(left, 0), left + width)
-        versions = {
-            cell: Version(np.asarray(pixels)[0, rows, columns], _row(sweep, cell, index))
-            for [cell], pixels in grid.versions(framed, cells)
-        }
-        size = None if model.framing.fit == "crop" else photo.shape[:2]
-        return Example(sweep.names[index], size, versions, images.labels.classes)
-
-    return list(map(example, centres(len(sweep.names), min(_PHOTOS, len(sweep.names)))))
-
-
-def _row(sweep: Sweep, cell: Cell, index: int) -> dict[str, np.ndarray]:
-    return {field: values[index] for field, values in sweep.records[cell].items()}

@@ -12,7 +12,7 @@ from cardie_jax.report.page import Plot
 from cardie_jax.robustness.results import NONE
 
 _COLUMNS = 3
-_METRICS = {"classification": "the mean of top-1 and top-5", "detection": "mAP"}
+_METRICS = {"classification": "top-1", "detection": "mAP"}
 
 
 def pixel_plot(results: pd.DataFrame) -> Plot:
@@ -48,10 +48,10 @@ def change_plots(results: pd.DataFrame) -> list[Plot]:
 
 
 def _gains(results: pd.DataFrame) -> pd.DataFrame:
-    """What each enhancer adds to the paper's metric, in the cells that every model has."""
-    metrics = results.reindex(columns=["accuracy", "map"])
+    """Each enhancer's change in top-1 or mAP, in the cells that every model has."""
+    metrics = results.reindex(columns=["top1", "map"])
     rows = results.assign(
-        score=metrics["accuracy"].fillna(metrics["map"]),
+        score=metrics["top1"].fillna(metrics["map"]),
         task=np.where(metrics["map"].isna(), "classification", "detection"),
     )
     plain = rows["score"].where(rows["enhancer"] == NONE)

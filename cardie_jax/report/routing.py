@@ -1,15 +1,22 @@
 """The report of `route`: the rule in words, and the router beside its rivals."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
 from cardie_jax.analysis.tree import Leaf
 from cardie_jax.imaging.measures.features import FEATURES
-from cardie_jax.report.adverse import Standing, points, score_table, standings
+from cardie_jax.report.adverse import (
+    Standing,
+    chance_finding,
+    cluster_section,
+    points,
+    score_table,
+    standings,
+)
 from cardie_jax.report.page import Page, Section, Table, Text
 from cardie_jax.report.wording import skipped_findings, skipped_section
-from cardie_jax.robustness.results import NONE, ORIGINAL, ROUTER, Cell, Score, Sweep
+from cardie_jax.robustness.results import NONE, ORIGINAL, ROUTER, Cell, Score, Sweep, SweepTables
 from cardie_jax.robustness.router_fitting import BEST, Routing
 from cardie_jax.wording import count, listing
 
@@ -18,20 +25,22 @@ _CLOSE = 5
 
 
 def routing_page(
-    routing: Routing,
-    fitted: Sequence[str],
-    results: pd.DataFrame,
-    changes: pd.DataFrame,
-    skipped: pd.DataFrame,
+    routing: Routing, fitted: Sequence[str], tables: SweepTables, guessing: Collection[str] = ()
 ) -> Page:
-    """`fitted` are the conditions that the router has learned from."""
-    router, models = routing.router, standings(results, changes)
+    """`fitted` are the conditions that the router learned from, and `guessing` models at chance."""
+    router, models, skipped = routing.router, standings(tables), tables.skipped
     unseen = [name for name in routing.sweep.axis("condition") if name not in fitted]
     findings = [
-        f"The router has {count(len(router.leaves), 'rule')}, for {listing(router.options)}."
+        f"Use none: on held-out scenes routing changes the score by {points(routing.gain)}, so "
+        "router.json leaves every image as it is."
+        if router.options == [NONE]
+        else f"The router has {count(len(router.leaves), 'rule')}, for {listing(router.options)}."
     ]
     for model in models:
-        findings += _findings(routing.sweep, model, fitted, unseen)
+        if model.model in guessing:
+            findings.insert(0, chance_finding(model))
+        elif router.options != [NONE]:
+            findings += _findings(routing.sweep, model, fitted, unseen)
     held_out = Text(
         f"Each image is scored by a router that was fitted on the other folds. {BEST} is told the "
         "condition, and is chosen on the images that score it, which flatters it a little."
@@ -39,6 +48,7 @@ def routing_page(
     sections = [
         Section("The rule", [_rule_table(routing, fitted)]),
         Section("Scores", [held_out, *map(score_table, models)]),
+        cluster_section(models),
         Section("Choices", [_choice_table(routing.choices)]),
         skipped_section(skipped),
     ]

@@ -10,42 +10,51 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from cardie_jax.data.framing import Framed, frame
+from cardie_jax.data.framing import Framed, Framing, frame
 from cardie_jax.data.labelled_sets import LabelledSet
+from cardie_jax.enhancing.operators import Operator, load_operator
 from cardie_jax.errors import require
 from cardie_jax.files.parallel import thread_map, usual_threads
-from cardie_jax.files.paths import as_path, digest
+from cardie_jax.files.paths import digest
 from cardie_jax.harness.settings import items
-from cardie_jax.imaging.color import Mask
+from cardie_jax.imaging.color import Mask, to_float
 from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.imaging.measures.features import features
-from cardie_jax.imaging.operators.conditions import truncate
-from cardie_jax.models.zoo import ZOO, Preprocessing
-from cardie_jax.robustness import treatments
-from cardie_jax.robustness.recognisers import Recogniser, named_model, own_model
-from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, Cell, CellScores
-from cardie_jax.robustness.settings import SweepSettings
-from cardie_jax.robustness.treatments import UNCHANGED, Treatment
+from cardie_jax.imaging.operators.conditions import condition, truncate
+from cardie_jax.robustness.recognisers import Recogniser, open_recognisers
+from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, Cell, CellScores, Sweep
+from cardie_jax.robustness.settings import OwnObjects, SweepSettings
 
-Functions: TypeAlias = Mapping[str, Callable]
-Framings: TypeAlias = dict[Preprocessing, Framed]
-Version: TypeAlias = tuple[list[Cell], Float[Array, "batch side side 3"]]
+Framings: TypeAlias = dict[Framing, Framed]
+Version: TypeAlias = tuple[list[Cell], Float[Array, "batch h w 3"]]
 
-_truncate, _features = jax.jit(truncate), jax.jit(features)
+UNCHANGED = load_operator(NONE)
+_to_float, _truncate, _features = map(jax.jit, (to_float, truncate, features))
 
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """All that a sweep crosses, by name."""
+    """The models, conditions and enhancers that a sweep crosses, by name."""
 
     models: dict[str, Recogniser]
-    conditions: dict[str, Treatment]
-    enhancers: dict[str, Treatment]
+    conditions: dict[str, Operator]
+    enhancers: dict[str, Operator]
+    entries: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The name, path or object from which each enhancer was loaded."""
 
     @property
     def cells(self) -> list[Cell]:
         """Every combination."""
         return [Cell(*c) for c in itertools.product(self.models, self.conditions, self.enhancers)]
+
+    @property
+    def families(self) -> dict[str, str]:
+        """The architecture of each model."""
+        return {name: model.family for name, model in self.models.items()}
+
+    def guessing(self, sweep: Sweep) -> list[str]:
+        """The models that do no better than chance on the original images of `sweep`."""
+        return [name for name, m in self.models.items() if sweep.at_chance(name, m.output_count)]
 
     def key(self, cell: Cell, truths: Sequence[Any]) -> str:
         """The name under which a batch's record may be saved; empty if it may not."""
@@ -55,32 +64,36 @@ class Grid:
         labels = model.outputs if model.suppression else model.outputs[np.array(truths)]
         return digest((fingerprints, labels.tolist())) if all(fingerprints) else ""
 
-    def versions(self, framed: Framed, cells: Collection[Cell]) -> Iterator[Version]:
+    def versions(
+        self, framed: Framed, names: Sequence[str], cells: Collection[Cell]
+    ) -> Iterator[Version]:
         """Each version of the photos that `cells` ask for, once, with the cells that share it.
 
         As in the paper, a condition's result stays a float and an enhancer gets it in 8 bits.
         """
         mask = jax.device_put(framed.mask)
-        clean = UNCHANGED(jax.device_put(framed.pixels), mask)
-        for condition, under in _grouped(cells, lambda cell: cell.condition).items():
-            degraded = self.conditions[condition](clean, mask)
+        clean = _to_float(framed.pixels)
+        for light, under in _grouped(cells, lambda cell: cell.condition).items():
+            degraded = self.conditions[light].batch(clean, mask, names)
             levels = _truncate(degraded)
             for name, sharing in _grouped(under, lambda cell: cell.enhancer).items():
-                yield sharing, degraded if name == NONE else self.enhancers[name](levels, mask)
+                enhancer = self.enhancers[name]
+                unchanged = enhancer is UNCHANGED
+                yield sharing, degraded if unchanged else enhancer.batch(levels, mask, names)
 
     def frame(self, photo: np.ndarray) -> Framings:
-        """One photo in each of the squares that the models take."""
-        return {how: frame([photo], how) for how in {m.framing for m in self.models.values()}}
+        """One photo in each of the frames that the models take."""
+        return {how: frame(photo, how) for how in {m.framing for m in self.models.values()}}
 
     def score(
-        self, photos: Sequence[Framings], truths: Sequence[Any], cells: Collection[Cell]
+        self, photos: Mapping[str, Framings], truths: Sequence[Any], cells: Collection[Cell]
     ) -> Iterator[tuple[Cell, CellScores]]:
-        """The record of each of `cells` for one batch."""
+        """The record of each of `cells` for one batch of named photos."""
         for how, alike in _grouped(cells, lambda cell: self.models[cell.model].framing).items():
-            framed = Framed.joined([photo[how] for photo in photos])
+            framed = Framed.joined([photo[how] for photo in photos.values()])
             framed = framed._replace(mask=jax.device_put(framed.mask))
             score = functools.partial(self._score_version, framed, truths)
-            for records in self._fetch_each(score, self.versions(framed, alike)):
+            for records in self._fetch_each(score, self.versions(framed, list(photos), alike)):
                 yield from records.items()
 
     def _score_version(
@@ -123,39 +136,32 @@ def _pixel_statistics(pixels: Float[Array, "batch h w 3"], mask: Mask | None) ->
     return {"pixel_mean": values.mean(1, where=where), "pixel_std": values.std(1, where=where)}
 
 
-def build_grid(
-    settings: SweepSettings, images: LabelledSet, own: Mapping[str, Functions] | None = None
-) -> Grid:
-    """What `settings` name, and the functions in `own` under models, conditions and enhancers."""
+def build_grid(settings: SweepSettings, images: LabelledSet, own: OwnObjects | None = None) -> Grid:
+    """The models, conditions and enhancers that `settings` name, followed by the user's `own`."""
     own = own or {}
-
-    def gather(setting: str, plain: str, parse: Callable[[str], Treatment]) -> dict[str, Treatment]:
-        named = {text: parse(text) for text in items(getattr(settings, setting)) if text != plain}
-        given = {name: Treatment(function) for name, function in own.get(setting, {}).items()}
-        for name in plain, MEAN:
-            require(name not in given, f"The name {name!r} is taken: give your function another.")
-        return {plain: UNCHANGED} | named | given
-
-    conditions = gather("conditions", ORIGINAL, treatments.condition)
-    enhancers = gather("enhancers", NONE, treatments.enhancer)
-    return Grid(_models(settings, images, own.get("models", {})), conditions, enhancers)
+    for text in set(items(settings.conditions)) - {ORIGINAL, NONE}:
+        condition(text)  # Refuses the other operators.
+    conditions, _ = _operators(settings, "conditions", ORIGINAL, own.get("conditions", {}))
+    enhancers, entries = _operators(settings, "enhancers", NONE, own.get("enhancers", {}))
+    models = open_recognisers(settings, images, own.get("models", {}))
+    return Grid(models, conditions, enhancers, entries)
 
 
-def _models(settings: SweepSettings, images: LabelledSet, own: Functions) -> dict[str, Recogniser]:
-    usual = "yolov5n" if images.task == "detection" else "resnet18"
-    entries = list(dict.fromkeys(items(settings.models) or [usual] * (not own)))
-    known = [name for name, info in ZOO.items() if info.task != "attributes"]
-    for entry in entries:
-        require(
-            entry in known or (entry not in ZOO and as_path(entry).is_dir()),
-            f"The model {entry!r} is unknown: use {', '.join(known)} or a training's workdir.",
-        )
-    names = [as_path(entry).name for entry in entries]
-    names = names if len({*names}) == len(names) and all(names) else entries
-    return {
-        name: named_model(entry, settings.weights, settings.inference, images)
-        for name, entry in zip(names, entries, strict=True)
-    } | {
-        name: own_model(name, function, settings.inference, images)
-        for name, function in own.items()
-    }
+def _operators(
+    settings: SweepSettings, setting: str, plain: str, own: Mapping[str, Any]
+) -> tuple[dict[str, Operator], dict[str, Any]]:
+    """The operators of one setting, after one that changes nothing, and their entries, by name.
+
+    A file is named by its stem, or by its path if the stem is taken.
+    """
+    load = functools.partial(
+        load_operator, network=settings.network, seed=settings.seed, setting=setting
+    )
+    loaded = {e: load(e) for e in items(getattr(settings, setting)) if e not in (plain, NONE)}
+    taken = [plain, MEAN, *own, *(operator.name for operator in loaded.values())]
+    named = {op.name if taken.count(op.name) == 1 else e: e for e, op in loaded.items()}
+    for name in plain, MEAN:
+        require(name not in {*own, *named}, f"The name {name!r} is taken: give yours another.")
+    operators = {name: loaded[entry] for name, entry in named.items()}
+    operators |= {name: load(entry) for name, entry in own.items()}
+    return {plain: UNCHANGED} | operators, named | dict(own)

@@ -1,26 +1,39 @@
-"""The models of a sweep: from the zoo, from `train_classifier`, or the user's own functions."""
+"""The models of a sweep: built-in networks, ONNX files, and the user's own functions."""
 
 import dataclasses
-import hashlib
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from cardie_jax.data.classes import COCO_CLASSES, class_indices
+from cardie_jax.data.classes import class_names
+from cardie_jax.data.framing import Framed, Framing, frame
 from cardie_jax.data.labelled_sets import LabelledSet
 from cardie_jax.errors import require
 from cardie_jax.files.mirror import local_weights
-from cardie_jax.files.paths import digest
-from cardie_jax.models.inference import predictor
+from cardie_jax.files.parallel import attempts, usable
+from cardie_jax.files.paths import as_path, digest
+from cardie_jax.harness.settings import items
+from cardie_jax.imaging.sampling import centres
+from cardie_jax.models.inference import normalize, predictor
 from cardie_jax.models.nms import non_max_suppression
-from cardie_jax.models.pretrained import load_model
-from cardie_jax.models.zoo import ZOO, ModelInfo, Preprocessing
-from cardie_jax.robustness.settings import InferenceSettings
+from cardie_jax.models.zoo import IMAGENET, ZOO, Preprocessing
+from cardie_jax.robustness.networks import Network, load_network, weights_digest
+from cardie_jax.robustness.onnx_recogniser import OnnxRecogniser
+from cardie_jax.robustness.settings import InferenceSettings, SweepSettings
 
+_PROBED = 32
+_SCALINGS = [
+    (",".join(map(str, IMAGENET.mean)), ",".join(map(str, IMAGENET.std))),
+    ("0.5", "0.5"),
+    ("0", "1/255"),
+]
+"""The usual values of `mean` and `std` for a classifier that does not scale its own input."""
 _DETECTIONS = 100
 """The most for an image, as COCO's rules have it."""
 
@@ -31,27 +44,29 @@ class Recogniser:
 
     Attributes:
         family: The architecture, by which the report groups models.
-        predict: From square images in [0, 1] to logits, or to boxes and their class scores.
-        framing: How photos become those squares.
+        predict: From frames in [0, 1] to logits, or to boxes and scores for the set's classes.
+        framing: How photos become those frames.
         outputs: The model's output for each of the set's classes.
+        output_count: The number of classes that the model knows.
         suppression: For a detector, the arguments of `non_max_suppression`.
         fingerprint: Changes with all that decides the outputs; empty if that cannot be known.
+        network: The built-in network behind `predict`, if there is one.
     """
 
     family: str
-    predict: Callable[[Array], Any]
-    framing: Preprocessing
+    predict: Callable[[Any], Any]
+    framing: Framing
     outputs: Int[np.ndarray, " classes"]
+    output_count: int
     suppression: dict[str, Any] | None
     fingerprint: str = ""
+    network: Network | None = None
 
     def score(self, pixels: Array, truths: Sequence[Any], windows: np.ndarray) -> dict[str, Array]:
         """The model's part of a cell's record."""
         if self.suppression is None:
             return _judge(jnp.asarray(self.predict(pixels)), self.outputs[np.array(truths)])
         boxes, scores = map(jnp.asarray, self.predict(pixels))
-        if not np.array_equal(self.outputs, np.arange(scores.shape[-1])):
-            scores = scores[..., self.outputs]
         found = non_max_suppression(boxes, scores, limit=_DETECTIONS, **self.suppression)
         return found._replace(boxes=_in_windows(found.boxes, windows))._asdict()
 
@@ -70,64 +85,174 @@ def _in_windows(boxes: Float[Array, "batch k 4"], windows: Int[Array, "batch 4"]
     return jnp.clip((boxes - start) / size, 0, 1)
 
 
-def named_model(
-    entry: str, weights: str, protocol: InferenceSettings, images: LabelledSet
+def open_recognisers(
+    settings: SweepSettings, images: LabelledSet, own: Mapping[str, Callable]
+) -> dict[str, Recogniser]:
+    """The models that `settings` name and the functions in `own`, by the name of their rows."""
+    usual = "yolov5n" if images.task == "detection" else "resnet18"
+    entries = list(dict.fromkeys(items(settings.models) or [usual] * (not own)))
+    known = [name for name, info in ZOO.items() if info.task != "attributes"]
+    files = [e for e in entries if e.lower().endswith(".onnx") and as_path(e).is_file()]
+    for entry in entries:
+        require(
+            entry in known + files or (entry not in ZOO and as_path(entry).is_dir()),
+            f"The model {entry!r} is unknown: use {', '.join(known)}, an ONNX file or a workdir.",
+        )
+    protocol = settings.inference
+    size = None if own or files else protocol.own_size()
+
+    def named(entry: str) -> Recogniser:
+        if entry in files:
+            return _from_onnx(entry, protocol, images)
+        if entry in ZOO:  # Before its weights are downloaded.
+            _check_task(entry, ZOO[entry].task, images)
+        return from_network(entry, load_network(entry, settings.weights), protocol, images, size)
+
+    names = [as_path(e).stem if e in files else as_path(e).name for e in entries]
+    names = names if len({*names, *own}) == len(names) + len(own) and all(names) else entries
+    functions = {name: _from_function(name, f, protocol, images) for name, f in own.items()}
+    return dict(zip(names, map(named, entries), strict=True)) | functions
+
+
+def from_network(
+    name: str,
+    network: Network,
+    protocol: InferenceSettings,
+    images: LabelledSet,
+    size: tuple[int, int] | None = None,
 ) -> Recogniser:
-    """A model of the zoo by its name, or a trained classifier by its workdir."""
-    task = ZOO[entry].task if entry in ZOO else "classification"
-    needs = "COCO annotations" if task == "detection" else "a class for each image"
-    require(task == images.task, f"{entry} needs {needs}: change labels, or choose other models.")
-    network, info, classes = _published(entry, weights) if entry in ZOO else _trained(entry)
-    predict = predictor(
-        network,
-        info.preprocessing if protocol.normalize else None,
-        batch_statistics=protocol.batch_statistics,
-        precision=protocol.precision,
+    """A built-in network, at its usual size or at `size`."""
+    _, info, classes, _ = network
+    detects = info.task == "detection"
+    _check_task(name, info.task, images)
+    outputs = images.labels.outputs_of(classes, name)
+    scaling = info.preprocessing if protocol.normalize else None
+    mode: Any = {"batch_statistics": protocol.batch_statistics, "precision": protocol.precision}
+    predict = predictor(for_classes(network, outputs), scaling, **mode)
+    suppression = protocol.suppression(info.nms_iou) if detects else None
+    framing, count = protocol.framing(info.preprocessing, size), _count(classes)
+    parts = info.family, weights_digest(network.module), framing, suppression, scaling, mode
+    return Recogniser(
+        info.family, predict, framing, outputs, count, suppression, digest(parts), network
     )
-    outputs = class_indices(images.labels.classes, classes, entry)
-    suppression = protocol.suppression(info.nms_iou) if task == "detection" else None
-    framing = protocol.framing(info.preprocessing)
-    mode = protocol.normalize and info.preprocessing, protocol.batch_statistics, protocol.precision
-    fingerprint = digest((info.family, weights_digest(network), framing, suppression, mode))
-    return Recogniser(info.family, predict, framing, outputs, suppression, fingerprint)
 
 
-def _published(name: str, weights: str) -> tuple[Any, ModelInfo, int | Sequence[str]]:
-    """The network, its entry in the zoo, and the names or the number of its classes."""
-    network, info = load_model(name, local_weights(weights)), ZOO[name]
-    return network, info, COCO_CLASSES if info.task == "detection" else network.head.out_features
+def _check_task(name: str, task: str, images: LabelledSet) -> None:
+    needs = "labels with boxes" if task == "detection" else "a class for each image"
+    require(task == images.task, f"{name} needs {needs}: change labels, or change models.")
 
 
-def _trained(workdir: str) -> tuple[Any, ModelInfo, int | Sequence[str]]:
-    from cardie_jax.training.classification import load_classifier
-
-    network, identity = load_classifier(workdir)
-    info, side = ZOO[identity["network"]], identity["crop"]
-    seen = dataclasses.replace(info.preprocessing, fit="stretch", size=side, short_side=None)
-    return network, dataclasses.replace(info, preprocessing=seen), identity["classes"]
-
-
-def weights_digest(network: Any) -> str:
-    """A fingerprint of every weight."""
-    content = hashlib.sha256()
-    for leaf in jax.tree.leaves(network):
-        content.update(np.ascontiguousarray(leaf).data)
-    return content.hexdigest()[:16]
+def for_classes(network: Network, outputs: Int[np.ndarray, " classes"]) -> nnx.Module:
+    """A copy of the module which, if it is a detector, scores only `outputs`."""
+    module = nnx.clone(network.module)
+    if network.info.task == "detection":
+        module.keep_classes(outputs)
+    return module
 
 
-def own_model(
+def _from_function(
     name: str, function: Callable, protocol: InferenceSettings, images: LabelledSet
 ) -> Recogniser:
-    """The user's function, which is called once here to learn how many classes it has."""
+    def detect(pixels: Array, kept: Any) -> Any:
+        boxes, scores = function(pixels)
+        return boxes, jnp.asarray(scores)[..., kept]
+
+    classes = class_names(protocol.classes)
+    return _own_model(name, function, detect, protocol, images, protocol.own_size(), classes)
+
+
+def _from_onnx(entry: str, protocol: InferenceSettings, images: LabelledSet) -> Recogniser:
+    model = OnnxRecogniser(local_weights(entry) or as_path(entry))
+    classes = class_names(protocol.classes) or model.classes
+    detect = functools.partial(model.detect, classes=len(classes))
+    function = detect if images.task == "detection" else model.classify
+    size: Any = model.size or protocol.own_size() or model.usual_size
+
+    def build(protocol: InferenceSettings) -> Recogniser:
+        built = _own_model(as_path(entry).stem, function, detect, protocol, images, size, classes)
+        parts = built.framing, built.suppression, protocol.mean, protocol.std, protocol.bgr
+        return dataclasses.replace(built, fingerprint=digest((model.fingerprint, parts)))
+
+    if images.task == "classification" and not (protocol.mean or protocol.std):
+        _check_scaling(build, protocol, images)
+    return build(protocol)
+
+
+def _own_model(
+    name: str,
+    function: Callable,
+    detect: Callable,
+    protocol: InferenceSettings,
+    images: LabelledSet,
+    size: tuple[int, int] | None,
+    classes: Sequence[str],
+) -> Recogniser:
+    """Calls `function` once, to count its classes. `detect` is the same for only `kept` classes."""
     detects = images.task == "detection"
-    usual = Preprocessing("letterbox", 640) if detects else Preprocessing("stretch", 224)
-    framing = protocol.framing(dataclasses.replace(usual, size=protocol.size or usual.size))
-    answer = function(jnp.zeros((1, framing.size, framing.size, 3)))
+    scaling = protocol.own_preprocessing("letterbox" if detects else "stretch")
+    framing = protocol.framing(scaling, size)
+    answer = function(jnp.zeros((1, framing.height, framing.width, 3)))
     shapes = [np.shape(part) for part in (answer if isinstance(answer, tuple) else [answer])]
     wanted = "boxes (batch, n, 4) and scores (batch, n, classes)" if detects else "(batch, classes)"
     require(
         list(map(len, shapes)) == ([3, 3] if detects else [2]),
         f"The model {name} returned {shapes}: make it return {wanted}.",
     )
-    outputs = class_indices(images.labels.classes, shapes[-1][-1], name)
-    return Recogniser(name, function, framing, outputs, protocol.suppression() if detects else None)
+    count = shapes[-1][-1]
+    require(
+        len(classes) in (0, count),
+        f"{name} scores {count} classes, but {len(classes)} are named: correct classes.",
+    )
+    outputs = images.labels.outputs_of(classes or count, name)
+    chosen = functools.partial(detect, kept=outputs) if detects else function
+    scaled = bool(protocol.mean or protocol.std or protocol.bgr)
+
+    def predict(pixels: Array) -> Any:
+        return chosen(_scale(pixels, scaling, protocol.bgr) if scaled else pixels)
+
+    suppression = protocol.suppression() if detects else None
+    return Recogniser(name, predict, framing, outputs, count, suppression)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _scale(pixels: Array, scaling: Preprocessing, bgr: bool) -> Array:
+    return normalize(pixels, scaling)[..., :: -1 if bgr else 1]
+
+
+def _check_scaling(
+    build: Callable[[InferenceSettings], Recogniser],
+    protocol: InferenceSettings,
+    images: LabelledSet,
+) -> None:
+    """Refuses to leave `mean` and `std` unset if a usual pair suits the model clearly better."""
+    plain, every = build(protocol), images.names
+    names = [every[index] for index in centres(len(every), min(_PROBED, len(every)))]
+    read = attempts(
+        lambda name: frame(images.read(name), plain.framing),
+        names,
+        strict=False,
+        threads=1,
+        ahead=1,
+    )
+    if not (photos := dict(usable(zip(names, read, strict=True), []))):
+        return
+    framed, truths = Framed.joined(list(photos.values())), [images.labels.truths[n] for n in photos]
+
+    def ranks(model: Recogniser) -> np.ndarray:
+        return np.asarray(
+            model.score(jnp.asarray(framed.pixels) / 255, truths, framed.windows)["rank"]
+        )
+
+    before = ranks(plain)
+    tried = {s: ranks(build(dataclasses.replace(protocol, mean=s[0], std=s[1]))) for s in _SCALINGS}
+    mean, std = min(tried, key=lambda scaling: np.log1p(tried[scaling]).sum())
+    better, worse = (tried[mean, std] < before).sum(), (tried[mean, std] > before).sum()
+    require(
+        better - worse <= 2.5 * np.sqrt(better + worse),  # A sign test.
+        f"{plain.family} ranks {better} of {len(before)} images better with scaled pixels: set "
+        f"mean={mean} and std={std}, or the values that it was trained with.",
+    )
+
+
+def _count(classes: int | Sequence[str]) -> int:
+    return classes if isinstance(classes, int) else len(classes)

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
+from cardie_jax.analysis.intervals import Estimate
+from cardie_jax.analysis.scenes import scene_folds
 from cardie_jax.enhancing.router import Router, fit_router
 from cardie_jax.robustness.results import NONE, ORIGINAL, ROUTER, Cell, CellScores, Sweep
 
@@ -17,7 +20,9 @@ class Routing(NamedTuple):
     """A router, and how well its way of fitting does."""
 
     router: Router
-    """Fitted on every image."""
+    """Fitted on every image if `gain` is clearly above zero, and otherwise the rule `none`."""
+    gain: Estimate
+    """The cross-validated change in top-1 or mAP, over the models and the fitted conditions."""
     sweep: Sweep
     """The sweep with two more enhancers: `BEST`, and the cross-validated `router`."""
     choices: pd.DataFrame
@@ -26,39 +31,50 @@ class Routing(NamedTuple):
 
 
 def learn_routing(
-    sweep: Sweep, fitted: Sequence[str], *, leaves: int, folds: int, clean_weight: float = 1
+    sweep: Sweep,
+    fitted: Sequence[str],
+    *,
+    leaves: int,
+    folds: int,
+    clean_weight: float = 1,
+    seed: int = 0,
 ) -> Routing:
     """Fits one router for all the sweep's models on the conditions in `fitted`.
 
-    An original image counts `clean_weight` times, and is in the same fold under every condition.
+    An original image counts `clean_weight` times, and a scene is in one fold under every condition.
     Scoring a choice needs no inference, since the sweep holds the outcome of each.
     """
-    cases = _cases(sweep, folds)
+    cases = _cases(sweep, scene_folds(sweep.scenes, folds, seed))
     values, rewards = _evidence(sweep)
     seen = cases["condition"].isin(fitted).to_numpy()
     weights = np.where(cases["condition"] == ORIGINAL, clean_weight, 1)
+    scenes = np.resize(sweep.scenes, len(cases))
 
     def fit(rows: np.ndarray) -> Router:
         earned = {name: reward[rows] for name, reward in rewards.items()}
-        return fit_router(values[rows], earned, leaves, weights[rows])
+        return fit_router(values[rows], earned, leaves, weights[rows], scenes[rows])
 
     for fold in range(folds):
         held = (cases["fold"] == fold).to_numpy()
         cases.loc[held, "enhancer"] = fit(seen & ~held).name_choices(values[held])
-    router = fit(seen)
+    scored = _with_choices(sweep, cases)
+    gain = scored.gain(
+        [c for c in scored.records if c.enhancer == ROUTER and c.condition in fitted]
+    )
+    router = fit(seen) if gain.mean > 0 and gain.excludes_zero else Router.unchanging()
     cases["rule"] = router.rule_index(values)
-    return Routing(router, _with_choices(sweep, cases), cases)
+    return Routing(router, gain, scored, cases)
 
 
 def _plain_cells(sweep: Sweep) -> list[Cell]:
     return [cell for cell in sweep.records if cell.enhancer == NONE]
 
 
-def _cases(sweep: Sweep, folds: int) -> pd.DataFrame:
+def _cases(sweep: Sweep, folds: Int[np.ndarray, " n"]) -> pd.DataFrame:
     rows = [
-        (cell.model, cell.condition, name, index % folds, NONE)
+        (cell.model, cell.condition, name, fold, NONE)
         for cell in _plain_cells(sweep)
-        for index, name in enumerate(sweep.names)
+        for name, fold in zip(sweep.names, folds, strict=True)
     ]
     return pd.DataFrame(rows, columns=["model", "condition", "image", "fold", "enhancer"])
 

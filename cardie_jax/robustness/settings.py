@@ -1,12 +1,26 @@
-"""The settings that `adverse` and `route` share."""
+"""The settings that `adverse`, `route` and `tune` share."""
 
 import dataclasses
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
 
+import numpy as np
+
+from cardie_jax.data.framing import Framing
 from cardie_jax.data.labelled_sets import LabelSettings
-from cardie_jax.errors import require, require_choice
-from cardie_jax.harness.settings import Settings, group, path_field
+from cardie_jax.errors import UserError, require, require_choice
+from cardie_jax.harness.settings import Settings, group, items, path_field
 from cardie_jax.models.zoo import INFERENCE_PRECISIONS, Preprocessing
+from cardie_jax.wording import count
+
+Choice: TypeAlias = str | Path | Iterable[str | Path] | Mapping[str, Any] | None
+"""Names and paths, or objects by name. In a mapping, None stands for the built-in of that name."""
+OwnObjects: TypeAlias = Mapping[str, Mapping[str, Any]]
+"""The user's functions by name, under the keys models, conditions and enhancers."""
+
+_MAX_SIDE = 8192
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -16,8 +30,18 @@ class InferenceSettings:
     resize: str = "auto"
     """stretch; maker, for each model's own crop or letterbox; or auto, which stretches for a
     classifier and letterboxes for a detector."""
-    size: int = 0
-    """The side of the images that a Python function takes; 0 means 224, or 640 for a detector."""
+    size: Any = 0
+    """The side, or the height and width as in 384x640, of the images that a Python function or an
+    ONNX file of free size takes; without such a model, of the built-in ones. 0 is the usual."""
+    classes: str = path_field()
+    """The classes of your own model's outputs, in order: a list with commas between, a file of
+    names, coco or imagenet. By default they come from an ONNX file's metadata."""
+    mean: str = ""
+    """Subtracted from RGB on [0, 1] for your own model: one number, or three with commas."""
+    std: str = ""
+    """Divides the pixels after that; 1/255 gives them on 0 to 255."""
+    bgr: bool = False
+    """Give your own model blue first and red last, as OpenCV stores them."""
     normalize: bool = True
     """Subtract the mean and divide by the deviation that the model was trained with."""
     batch_statistics: bool = False
@@ -38,7 +62,8 @@ class InferenceSettings:
         require_choice("resize", self.resize, ("auto", "stretch", "maker"))
         require_choice("precision", self.precision, INFERENCE_PRECISIONS)
         require(self.batch_size > 0, "batch_size must be 1 or more.")
-        require(self.size >= 0, "size cannot be negative: use 0 for the usual one.")
+        self.own_size()
+        self.own_preprocessing("stretch")
         for name in "confidence", "nms_iou":
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and below 1.")
 
@@ -50,16 +75,48 @@ class InferenceSettings:
             "code. That hides darkness and fog from a CNN, and a deployed model does not do it."
         )
 
-    def framing(self, maker: Preprocessing) -> Preprocessing:
-        """The geometry for a model whose maker asks for `maker`."""
+    def own_size(self) -> tuple[int, int] | None:
+        """The height and width that `size` gives; None for the usual ones."""
+        if (text := str(self.size).strip()) == "0":
+            return None
+        found = re.fullmatch(r"\(?(\d{1,9})(?:\s*[x×,]\s*(\d{1,9}))?\)?", text)
+        sides = [int(side) for side in found.groups(found[1])] if found else [0, 0]
+        require(
+            min(sides) > 0 and max(sides) <= _MAX_SIDE,
+            f"size {text!r} is no side from 1 to {_MAX_SIDE}: use size=640, or a height and a "
+            "width as in size=384x640.",
+        )
+        return sides[0], sides[1]
+
+    def own_preprocessing(self, fit: Any) -> Preprocessing:
+        """The `mean` and `std` of the user's own model, which is framed by `fit`."""
+        mean, std = _channels("mean", self.mean or "0"), _channels("std", self.std or "1")
+        require(min(std) > 0, "std must be above 0.")
+        return Preprocessing(fit, 640 if fit == "letterbox" else 224, None, mean, std)
+
+    def framing(self, maker: Preprocessing, size: tuple[int, int] | None = None) -> Framing:
+        """The geometry for a model whose maker asks for `maker`, at its usual size or `size`."""
+        height, width = size or (maker.size, maker.size)
         if self.resize == "maker" or (self.resize == "auto" and maker.fit == "letterbox"):
-            return Preprocessing(maker.fit, maker.size, maker.short_side)
-        return Preprocessing("stretch", maker.size)
+            return Framing(maker.fit, height, width, (maker.short_side or maker.size) / maker.size)
+        return Framing("stretch", height, width)
 
     def suppression(self, makers_iou: float | None = None) -> dict[str, Any]:
         """The arguments of `non_max_suppression`."""
         iou = self.nms_iou or makers_iou or 0.7
         return {"confidence": self.confidence, "iou": iou, "multi_label": self.multi_label}
+
+
+def _channels(setting: str, value: Any) -> tuple[float, float, float]:
+    """One number for each channel, from one or three numbers or fractions."""
+    try:
+        parts = [entry.partition("/") for entry in items(str(value))]
+        numbers = [float(top) / float(bottom or 1) for top, _, bottom in parts]
+        red, green, blue = np.broadcast_to(np.asarray_chkfinite(numbers), 3).tolist()
+    except (ValueError, ZeroDivisionError) as error:
+        fix = f"give one or three, as in {setting}=0.5"
+        raise UserError(f"{setting} {value!r} is no list of numbers: {fix}.") from error
+    return red, green, blue
 
 
 @dataclasses.dataclass(init=False)
@@ -70,13 +127,42 @@ class SweepSettings(Settings):
     inference: InferenceSettings = group(InferenceSettings)
 
     models: str = path_field()
-    """Names, or workdirs of train_classifier, with commas between; by default resnet18, or
-    yolov5n for COCO annotations."""
+    """Built-in names, ONNX files, or workdirs of train_classifier or of tune with adapt=norms,
+    with commas between; by default resnet18, or yolov5n for boxes."""
     weights: str = path_field()
     """A weights file, or a folder with one for each named model; by default they are downloaded."""
-    conditions: str = "dark,overexposed,fog,dark_rainy"
-    """The conditions beside original. fog:0.5 is half of the paper's strength."""
+    conditions: str = dataclasses.field(
+        default="night,haze,dark,overexposed,fog,dark_rainy",
+        metadata={"was": "dark,overexposed,fog,dark_rainy"},
+    )
+    """The conditions beside original, or none. fog:0.5 is half of the usual strength."""
     enhancers: str = path_field("equalize,retinex")
-    """The enhancers beside none: equalize, retinex, auto_levels, auto_gamma or clahe."""
+    """The enhancers beside none: equalize, retinex, auto_levels, auto_gamma, clahe, or any other
+    operator of enhance, such as a look.json or a training's workdir."""
+    network: Any = ""
+    """Your own network, as file.py:Name, if an enhancer is a workdir that trained it."""
+    seed: int = 0
+    """With an image's name, decides its night and its haze. It also deals the folds."""
     reuse: str = path_field(affects_results=False)
     """The workdir of another sweep over the same images, whose cells are not scored again."""
+
+
+def require_folds(folds: int, units: int, noun: str) -> None:
+    """Refuses a number of folds that so many images or scenes cannot fill."""
+    require(folds >= 2, "folds must be 2 or more.")
+    fix = f"set folds={units}" if units > 1 else "give images of several scenes"
+    require(units >= folds, f"{count(units, noun)} cannot fill {folds} folds: {fix}.")
+
+
+def split_choices(**choices: Choice) -> tuple[dict[str, Any], OwnObjects]:
+    """A Python caller's models, conditions and enhancers, as settings and as objects by name."""
+    settings: dict[str, Any] = {}
+    own = {}
+    for setting, choice in choices.items():
+        require(not callable(choice), f"Give the function a name: {setting}={{'mine': function}}.")
+        if isinstance(choice, Mapping):
+            own[setting] = {name: value for name, value in choice.items() if value is not None}
+            choice = [name for name in choice if name not in own[setting]]
+        whole = choice is None or isinstance(choice, str | Path)
+        settings[setting] = choice if whole else list(choice)  # type: ignore[arg-type]
+    return settings, own

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from cardie_jax.auditing.survey import survey
 from cardie_jax.data.labelled_sets import LabelledSet
 from cardie_jax.errors import require
 from cardie_jax.files.hosts import continue_on_lead, from_lead, is_lead, map_shards
@@ -30,7 +31,7 @@ from cardie_jax.robustness.settings import SweepSettings
 
 
 class Scored(NamedTuple):
-    """What is known of one batch."""
+    """The results so far for one batch."""
 
     reasons: list[str]
     """For each image, why it could not be used; empty if it could."""
@@ -40,8 +41,8 @@ class Scored(NamedTuple):
 class Store:
     """Keeps each batch in a file named after its images, and each cell there under `Grid.key`.
 
-    A changed image, label, weight or router therefore never meets a stale score. Whatever the
-    workdir `reuse` holds of the same cells is taken over.
+    A changed image, label, weight or router therefore never meets a stale score. Cells that the
+    workdir `reuse` holds are taken over.
     """
 
     def __init__(
@@ -90,6 +91,28 @@ def run_sweep(
     grid: Grid, images: LabelledSet, settings: SweepSettings, workdir: Workdir | None
 ) -> tuple[Sweep, pd.DataFrame]:
     """The sweep and the rows of skipped.csv. Only the lead process returns."""
+    names, records, failed = score_grid(grid, images, settings, workdir)
+    truths = [images.labels.truths[name] for name in names]
+    groups = _groups(images, names, settings, workdir.cache("survey") if workdir else Cache(None))
+    return Sweep(groups, truths, records), skipped_table(images.labels.skipped + failed)
+
+
+def _groups(
+    images: LabelledSet, names: list[str], settings: SweepSettings, cache: Cache
+) -> pd.DataFrame:
+    """Each image's scene and cluster, as `audit` finds them."""
+    key = [(name, images.stamp(name)) for name in names]
+    if not (found := cache.get(key)):
+        table = survey(names, images.read, threads=settings.files.threads).images
+        found = {"scene": table["scene"].to_numpy(), "cluster": table["cluster"].to_numpy(str)}
+        cache.put(key, found)
+    return pd.DataFrame({"image": names, **found})
+
+
+def score_grid(
+    grid: Grid, images: LabelledSet, settings: SweepSettings, workdir: Workdir | None
+) -> tuple[list[str], dict[Cell, CellScores], list[Skipped]]:
+    """The images that could be read, each cell's record of them, and the images that could not."""
     batches = list(batched(images.names, settings.inference.batch_size))
     store = Store(grid, images, workdir, settings.reuse)
     done: list[Scored] = []
@@ -138,13 +161,15 @@ def _score(
 ) -> Scored:
     photos = dict(usable(read.items(), []))
     truths, records = [images.labels.truths[name] for name in photos], {}
-    for cell, record in grid.score(list(photos.values()), truths, cells if photos else []):
+    for cell, record in grid.score(photos, truths, cells if photos else []):
         records[cell] = record
         bar.update(len(read) * jax.process_count())  # The other hosts keep pace.
     return Scored([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
 
 
-def _assemble(grid: Grid, images: LabelledSet, done: list[Scored]) -> tuple[Sweep, pd.DataFrame]:
+def _assemble(
+    grid: Grid, images: LabelledSet, done: list[Scored]
+) -> tuple[list[str], dict[Cell, CellScores], list[Skipped]]:
     reasons = dict(zip(images.names, (r for part in done for r in part.reasons), strict=True))
     failed = [Skipped(name, reason) for name, reason in reasons.items() if reason]
     require_some(failed, len(reasons))
@@ -154,5 +179,4 @@ def _assemble(grid: Grid, images: LabelledSet, done: list[Scored]) -> tuple[Swee
         cell: {field: np.concatenate([p[cell][field] for p in parts]) for field in parts[0][cell]}
         for cell in grid.cells
     }
-    skipped = skipped_table(images.labels.skipped + failed)
-    return Sweep(names, [images.labels.truths[name] for name in names], records), skipped
+    return names, records, failed

@@ -1,12 +1,15 @@
-"""What bad light and weather cost a classifier or detector, and which enhancer wins it back."""
+"""Measures what bad light and weather cost a classifier or detector, and which enhancer helps."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from cardie_jax.data.labelled_sets import LabelledSet, open_labelled
 from cardie_jax.enhancing.router import Router
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.paths import as_path
@@ -17,43 +20,37 @@ from cardie_jax.harness.settings import group, items, path_field
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.report.adverse import adverse_page
-from cardie_jax.report.page import write_page
-from cardie_jax.robustness.results import ROUTER, Cell, Sweep
-from cardie_jax.robustness.settings import SweepSettings
+from cardie_jax.report.adverse_pictures import examples
+from cardie_jax.report.page import Page, Reported, write_page
+from cardie_jax.robustness.results import ROUTER, Cell, Sweep, SweepTables
+from cardie_jax.robustness.settings import Choice, OwnObjects, SweepSettings, split_choices
+from cardie_jax.wording import count
 
-if TYPE_CHECKING:
-    from cardie_jax.robustness.grid import Functions, Grid
-
-Choice: TypeAlias = str | Iterable[str] | Mapping[str, Callable | None] | None
-"""Names, or functions by name. In a mapping, None stands for the built-in of that name."""
+SWEEP_FILES = (*(f"{name}.csv" for name in SweepTables._fields), "report.html")
 
 
-class AdverseResult(NamedTuple):
-    """The tables of a sweep, and what it measured on each image."""
+class AdverseResult(Reported):
+    """The tables of a sweep, under the names of their files, and its records of each image."""
 
-    results: pd.DataFrame
-    changes: pd.DataFrame
-    skipped: pd.DataFrame
-    sweep: Sweep
+    def __init__(self, sweep: Sweep, tables: SweepTables, draw: Callable[[], Page]) -> None:
+        self.results, self.changes, self.clusters, self.images, self.skipped = tables
+        self.sweep, self._draw = sweep, functools.cache(draw)
 
-    @classmethod
-    def of(cls, sweep: Sweep, grid: "Grid", skipped: pd.DataFrame) -> "AdverseResult":
-        """Scores a finished sweep."""
-        results = sweep.results()
-        results.insert(1, "family", [grid.models[name].family for name in results["model"]])
-        return cls(results, sweep.changes(), skipped, sweep)
+    def report(self) -> Page:
+        return self._draw()
 
-    def write(self, workdir: Workdir) -> None:
-        """Writes the tables."""
-        for name in "results", "changes", "skipped":
+    def write(self, workdir: Workdir) -> list[str]:
+        """Writes the tables and the report, and returns the findings."""
+        for name in SweepTables._fields:
             write_table(workdir / f"{name}.csv", getattr(self, name))
+        return write_page(workdir / "report.html", self.report())
 
 
 @dataclasses.dataclass(init=False)
 class AdverseConfig(Task):
     """The settings of `adverse`."""
 
-    writes = ("results.csv", "changes.csv", "skipped.csv", "report.html")
+    writes = SWEEP_FILES
     shares_work = True
 
     sweep: SweepSettings = group(SweepSettings)
@@ -64,43 +61,61 @@ class AdverseConfig(Task):
     """Workdirs of other sweeps, such as a detector's, whose models join the report's plots."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        return self.study(workdir)[1]
+        return self.study(workdir).write(workdir)
 
-    def study(
-        self, workdir: Workdir | None, own: Mapping[str, "Functions"] | None = None
-    ) -> tuple[AdverseResult, list[str]]:
-        """Runs the sweep with the user's `own` functions. With a workdir, it writes the report."""
+    def study(self, workdir: Workdir | None, own: OwnObjects | None = None) -> AdverseResult:
+        """Runs the sweep with the user's `own` functions. The workdir serves only as a cache."""
         self.sweep.inference.check_protocol()
         router = Router.load(as_path(self.router)) if self.router else None
         others = [_read_results(folder) for folder in items(self.compare)]
 
-        from cardie_jax.data.labelled_sets import open_labelled
-        from cardie_jax.report.adverse_pictures import examples
-        from cardie_jax.robustness import sweeping, treatments
+        from cardie_jax.enhancing.operators import load_operator
         from cardie_jax.robustness.grid import build_grid
+        from cardie_jax.robustness.sweeping import run_sweep
 
         images = open_labelled(self.sweep.files)
         grid = build_grid(self.sweep, images, own)
         if router:
-            grid.enhancers[ROUTER] = treatments.routed(router)
-        sweep, skipped = sweeping.run_sweep(grid, images, self.sweep, workdir)
-        result = AdverseResult.of(sweep, grid, skipped)
-        if workdir is None:
-            return result, []
-        result.write(workdir)
-        page = adverse_page(*result[:3], examples(grid, images, sweep), others)
-        page = dataclasses.replace(page, preface=self.sweep.inference.caveat)
-        return result, write_page(workdir / "report.html", page)
+            grid.enhancers[ROUTER] = load_operator(router)
+        whole, skipped = run_sweep(grid, images, self.sweep, workdir)
+        seen, warning = self._seen(images, whole)
+        apart = 0 < seen.sum() < len(seen)
+        sweep = whole.subset(~seen) if apart else whole
+        tables = sweep.tables(grid.families, skipped)
+
+        def draw() -> Page:
+            trained = whole.subset(seen).tables(grid.families, skipped) if apart else None
+            shown = examples(grid, images, sweep)
+            page = adverse_page(tables, shown, grid.guessing(sweep), others, trained)
+            preface = f"{warning} {self.sweep.inference.caveat}".strip()
+            return dataclasses.replace(page, preface=preface)
+
+        return AdverseResult(sweep, tables, draw)
+
+    def _seen(self, images: LabelledSet, sweep: Sweep) -> tuple[np.ndarray, str]:
+        """The images whose scenes a model or an enhancer was fitted on, and a sentence on them."""
+        from cardie_jax.data.trained_on import trained_on
+
+        entries = items(f"{self.sweep.models},{self.sweep.enhancers},{self.router}")
+        runs = [as_path(e).parent if e.endswith(".json") else e for e in entries]
+        names = {name for run in runs for name in trained_on(run, images.folder, sweep.names)}
+        seen = np.isin(sweep.scenes, sweep.scenes[sweep.images["image"].isin(names)])
+        if seen.all():
+            return seen, "A model or enhancer was fitted on all these scenes, which flatters it."
+        return seen, bool(names) * (
+            f"A model or enhancer was fitted on the scenes of {count(seen.sum(), 'image')}. The "
+            f"findings and tables are of the other {(~seen).sum():,}; the report shows both."
+        )
 
 
 def _read_results(folder: str) -> pd.DataFrame:
-    """What the plots of changes need of another sweep's results."""
+    """The columns of another sweep's results that the plots of changes need."""
     path = as_path(folder) / "results.csv"
     require(path.is_file(), f"There is no {path}: compare with the workdir of a finished sweep.")
     table = read_table(path)
-    metric = table.find("accuracy", "map")
+    metric = table.find("top1", "map")
     if metric is None:
-        raise UserError(f"{path} has no column accuracy or map: compare with adverse's workdir.")
+        raise UserError(f"{path} has no column top1 or map: compare with adverse's workdir.")
     results = table.cells[[table.column(title) for title in ("family", *Cell._fields)]]
     results = results.assign(**{metric: table.numbers(metric)})
     for column in results:
@@ -121,35 +136,24 @@ def adverse(
 ) -> AdverseResult:
     """Scores models under each condition and enhancer. Files are written only to a `workdir`.
 
-    Your functions take a batch (batch, side, side, 3), and need not be written in JAX. A condition
-    or enhancer with a `mask` argument is told where a letterbox's picture lies.
+    Your functions take a batch (batch, h, w, 3), and need not be written in JAX. A condition or
+    enhancer with a `mask` argument is told where a letterbox's picture lies.
 
     Args:
         inputs: The folder of images.
         models: From float32 in [0, 1] to logits, or to a tuple of boxes (batch, n, 4) as corners in
             pixels and their scores (batch, n, classes).
         conditions: From float32 in [0, 1] to images.
-        enhancers: From uint8 to images.
+        enhancers: From uint8 to images, or any other operator, such as a look or a network.
         preset: The config to start from.
         workdir: Where to write the tables and the report.
         overwrite: Whether to replace another config's results there.
         **settings: Any setting of the command, such as `labels`, `dataset` or `size`.
     """
-    own = {}
-    for setting, choice in {
-        "models": models,
-        "conditions": conditions,
-        "enhancers": enhancers,
-    }.items():
-        settings[setting], own[setting] = _names_and_functions(setting, choice)
-    config = configure(preset, AdverseConfig, {"inputs": inputs, **settings})
+    named, own = split_choices(models=models, conditions=conditions, enhancers=enhancers)
+    config = configure(preset, AdverseConfig, {"inputs": inputs, **named, **settings})
     with optional_workdir(workdir, config, overwrite) as folder:
-        return config.study(folder, own)[0]
-
-
-def _names_and_functions(setting: str, choice: Choice) -> tuple[Any, dict[str, Callable]]:
-    require(not callable(choice), f"Give the function a name: {setting}={{'mine': function}}.")
-    if isinstance(choice, Mapping):
-        functions = {name: function for name, function in choice.items() if function is not None}
-        return [name for name in choice if name not in functions], functions
-    return (choice if choice is None or isinstance(choice, str | Path) else list(choice)), {}
+        result = config.study(folder, own)
+        if folder:
+            result.write(folder)
+    return result

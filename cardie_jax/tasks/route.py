@@ -2,33 +2,52 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
-from cardie_jax.errors import require
+from cardie_jax.data.labelled_sets import open_labelled
+from cardie_jax.enhancing.router import Router
+from cardie_jax.errors import UserError, require
+from cardie_jax.files.paths import as_path
 from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.harness.presets import configure
 from cardie_jax.harness.settings import group, items
 from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir
-from cardie_jax.report.page import write_page
+from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.imaging.operators.enhancers import ENHANCERS
+from cardie_jax.report.page import Page
 from cardie_jax.report.routing import routing_page
-from cardie_jax.robustness.results import NONE, ORIGINAL
-from cardie_jax.robustness.router_fitting import learn_routing
-from cardie_jax.robustness.settings import SweepSettings
-from cardie_jax.tasks.adverse import AdverseResult
-from cardie_jax.wording import count
+from cardie_jax.robustness.results import NONE, ORIGINAL, ROUTER, SweepTables
+from cardie_jax.robustness.router_fitting import BEST, Routing, learn_routing
+from cardie_jax.robustness.settings import (
+    Choice,
+    OwnObjects,
+    SweepSettings,
+    require_folds,
+    split_choices,
+)
+from cardie_jax.tasks.adverse import SWEEP_FILES, AdverseResult
+
+
+class RouteResult(AdverseResult):
+    """The cross-validated tables of `route`, the `router`, and each image's held-out `choices`."""
+
+    def __init__(self, routing: Routing, tables: SweepTables, page: Page) -> None:
+        super().__init__(routing.sweep, tables, lambda: page)
+        self.router, self.choices = routing.router, routing.choices
+
+    def write(self, workdir: Workdir) -> list[str]:
+        write_table(workdir / "choices.csv", self.choices)
+        write_json(workdir / "router.json", self.router.to_json())
+        return super().write(workdir)
 
 
 @dataclasses.dataclass(init=False)
 class RouteConfig(Task):
     """The settings of `route`."""
 
-    writes = (
-        "router.json",
-        "results.csv",
-        "changes.csv",
-        "choices.csv",
-        "skipped.csv",
-        "report.html",
-    )
+    writes = ("router.json", "choices.csv", *SWEEP_FILES)
     shares_work = True
 
     sweep: SweepSettings = group(SweepSettings)
@@ -36,7 +55,7 @@ class RouteConfig(Task):
     leaves: int = 6
     """The most rules that the router may have."""
     folds: int = 5
-    """The router is scored on each of this many parts of the images, fitted on the others."""
+    """The router is scored on each of this many parts of the scenes, fitted on the others."""
     clean_weight: float = 4.0
     """How much an original image counts beside a degraded one. With four conditions, 4 stands for
     a camera that has good light half of the time."""
@@ -44,37 +63,40 @@ class RouteConfig(Task):
     """More conditions to score the router on but not to fit it on, such as dark:0.5,fog:2."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        self._check()
+        return self.study(workdir).write(workdir)
 
-        from cardie_jax.data.labelled_sets import open_labelled
+    def study(self, workdir: Workdir | None, own: OwnObjects | None = None) -> RouteResult:
+        """Fits a router with the user's `own` functions. The workdir serves only as a cache."""
+        self._check((own or {}).get("enhancers"))
+
         from cardie_jax.robustness.grid import build_grid
         from cardie_jax.robustness.sweeping import run_sweep
 
         images, unseen = open_labelled(self.sweep.files), items(self.unseen)
-        require(
-            len(images.names) >= self.folds,
-            f"{count(len(images.names), 'image')} cannot fill {self.folds} folds: "
-            "give more images, or lower folds.",
-        )
+        require_folds(self.folds, len(images.names), "image")
         every = self.sweep.replace(conditions=f"{self.sweep.conditions},{self.unseen}")
-        grid = build_grid(every, images)
+        grid = build_grid(every, images, own)
+        for name in {ROUTER, BEST} & grid.enhancers.keys():
+            raise UserError(f"The name {name!r} is taken: give that enhancer another.")
         sweep, skipped = run_sweep(grid, images, self.sweep, workdir)
+        require_folds(self.folds, len(set(sweep.scenes)), "scene")
         fitted = [condition for condition in grid.conditions if condition not in unseen]
-        routing = learn_routing(
-            sweep, fitted, leaves=self.leaves, folds=self.folds, clean_weight=self.clean_weight
+        options = {"leaves": self.leaves, "folds": self.folds, "seed": self.sweep.seed}
+        routing = learn_routing(sweep, fitted, clean_weight=self.clean_weight, **options)
+        routing = routing._replace(router=_with_entries(routing.router, grid.entries))
+        tables = routing.sweep.tables(grid.families, skipped)
+        return RouteResult(
+            routing, tables, routing_page(routing, fitted, tables, grid.guessing(sweep))
         )
-        result = AdverseResult.of(routing.sweep, grid, skipped)
-        result.write(workdir)
-        write_table(workdir / "choices.csv", routing.choices)
-        write_json(workdir / "router.json", routing.router.to_json())
-        return write_page(workdir / "report.html", routing_page(routing, fitted, *result[:3]))
 
-    def _check(self) -> None:
+    def _check(self, own_enhancers: Any) -> None:
         self.sweep.inference.check_protocol()
         require(self.leaves > 0, "leaves must be 1 or more.")
         require(0 < self.clean_weight < math.inf, "clean_weight must be above 0.")
-        require(self.folds >= 2, "folds must be 2 or more.")
-        require(set(items(self.sweep.enhancers)) - {NONE}, "A router needs enhancers: name some.")
+        require(
+            own_enhancers or set(items(self.sweep.enhancers)) - {NONE},
+            "A router needs enhancers: name some.",
+        )
         require(
             not self.sweep.inference.batch_statistics,
             "With batch_statistics an image's score depends on its batch: unset it to route.",
@@ -82,3 +104,38 @@ class RouteConfig(Task):
         fitted = {ORIGINAL, *items(self.sweep.conditions)}
         for name in items(self.unseen):
             require(name not in fitted, f"The router is fitted on {name}: take it out of unseen.")
+
+
+def _with_entries(router: Router, entries: Mapping[str, Any]) -> Router:
+    """The router, told where its enhancers come from unless they are classical."""
+    from cardie_jax.enhancing.operators import is_built_in
+
+    def absolute(entry: Any) -> Any:
+        return (
+            entry if callable(entry) or is_built_in(str(entry)) else str(as_path(entry).resolve())
+        )
+
+    others = {name: absolute(entries[name]) for name in router.options if name != NONE}
+    others = {name: e for name, e in others.items() if not (name in ENHANCERS and e == name)}
+    return dataclasses.replace(router, others=others)
+
+
+def route(
+    inputs: str | Path | None = None,
+    *,
+    models: Choice = None,
+    conditions: Choice = None,
+    enhancers: Choice = None,
+    preset: str = "route",
+    workdir: str | Path | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> RouteResult:
+    """Learns which enhancer to give each image. It takes the arguments of `adverse`."""
+    named, own = split_choices(models=models, conditions=conditions, enhancers=enhancers)
+    config = configure(preset, RouteConfig, {"inputs": inputs, **named, **settings})
+    with optional_workdir(workdir, config, overwrite) as folder:
+        result = config.study(folder, own)
+        if folder:
+            result.write(folder)
+    return result

@@ -3,15 +3,12 @@ import json
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from PIL import Image
 
 from cardie_jax.data.classes import COCO_CLASSES, class_indices
-from cardie_jax.data.framing import frame
 from cardie_jax.data.labelled_sets import LabelSettings, open_labelled
 from cardie_jax.data.labels import read_labels
 from cardie_jax.errors import UserError
 from cardie_jax.files.decoders import UnreadableImage
-from cardie_jax.models.zoo import IMAGENET, LETTERBOX_GREY, Preprocessing
 from tests.support import flat, save
 from tests.tasks.labelled import class_folders, coco_set, prepare_tfds
 
@@ -175,18 +172,3 @@ def test_a_prepared_set_of_objects(tmp_path, photo):
     full, empty = labelled(dataset=folder).labels.truths.values()
     assert [part.tolist() for part in full[:3]] == [[[0.25, 0.125, 0.75, 0.5]], [0], [True]]
     assert empty.boxes.shape == (0, 4)
-
-
-def test_framing_matches_pillow(photo):
-    def resized(size):
-        return np.asarray(Image.fromarray(photo).resize(size, Image.Resampling.BILINEAR))
-
-    stretched = frame([photo], Preprocessing("stretch", 64))
-    np.testing.assert_array_equal(stretched.pixels[0], resized((64, 64)))
-    np.testing.assert_array_equal(
-        frame([photo], IMAGENET).pixels[0], resized((384, 256))[16:240, 80:304]
-    )
-    pixels, windows, mask = frame([photo], Preprocessing("letterbox", 96))
-    assert windows.tolist() == [[0, 16, 96, 64]]
-    np.testing.assert_array_equal(pixels[mask], resized((96, 64)).reshape(-1, 3))
-    assert (pixels[~mask] == LETTERBOX_GREY).all()

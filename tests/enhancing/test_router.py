@@ -9,8 +9,9 @@ from cardie_jax.errors import UserError
 from cardie_jax.imaging.measures.features import FEATURES, features
 from cardie_jax.imaging.operators.conditions import dark, fog
 from cardie_jax.imaging.operators.enhancers import equalize, retinex
-from cardie_jax.robustness.results import Cell, Sweep
+from cardie_jax.robustness.results import Cell
 from cardie_jax.robustness.router_fitting import BEST, learn_routing
+from tests.robustness.test_results import sweep_of
 from tests.support import ROUTER_V1
 
 
@@ -63,7 +64,7 @@ def test_fitting_finds_the_planted_threshold_and_no_more(rng):
     assert router.leaves[0].upper == {"contrast": pytest.approx(0.3, abs=0.02)}
 
 
-def random_sweep(rng, helped):
+def random_sweep(rng, helped, repeats=1):
     """Each image is right with exactly one of the two options: equalize where `helped`."""
     records = {}
     for condition, wins in helped.items():
@@ -71,17 +72,26 @@ def random_sweep(rng, helped):
         values[:, 0] = condition != "original"
         for enhancer, right in ("none", ~wins), ("equalize", wins):
             record = {"rank": 9 * ~right, "probability": 1.0 * right, "features": values}
-            records[Cell("net", condition, enhancer)] = record
-    return Sweep(list(map(str, range(len(wins)))), [], records)
+            repeated = {field: rows.repeat(repeats, axis=0) for field, rows in record.items()}
+            records[Cell("net", condition, enhancer)] = repeated
+    return sweep_of(records, np.arange(len(wins)).repeat(repeats))
 
 
-def test_cross_validation_gives_no_credit_for_memorising(rng):
-    sweep = random_sweep(rng, {"original": rng.random(300) < 0.5})
-    routing = learn_routing(sweep, ["original"], leaves=30, folds=5)
-    cell = Cell("net", "original", "none")
-    chosen = routing.router.name_choices(sweep.records[cell]["features"])
-    assert np.mean((chosen == "none") == sweep.rewards(cell)) > 0.65
-    assert routing.sweep.mean_score([cell._replace(enhancer="router")]).value < 58
+@pytest.mark.parametrize("repeats", [1, 6])
+def test_an_enhancer_without_effect_gets_no_rule_and_no_credit(rng, repeats):
+    sweeps = [random_sweep(rng, {"original": rng.random(60) < 0.5}, repeats) for _ in range(20)]
+    routings = [learn_routing(sweep, ["original"], leaves=6, folds=3) for sweep in sweeps]
+    assert sum(routing.router.options != ["none"] for routing in routings) <= 1
+    gains = [routing.gain.mean for routing in routings]
+    assert np.mean(gains) <= 3 * np.std(gains) / np.sqrt(len(gains))
+    assert routings[0].choices.groupby(sweeps[0].scenes)["fold"].nunique().max() == 1
+
+
+def test_a_higher_reward_without_a_higher_score_gives_the_rule_none(rng):
+    sweep = random_sweep(rng, {"original": np.ones(50, bool)})
+    for record in sweep.records.values():
+        record["rank"] = np.zeros(50, int)
+    assert learn_routing(sweep, ["original"], leaves=4, folds=2).router.enhancers == ["none"]
 
 
 def test_unseen_conditions_teach_nothing(rng):

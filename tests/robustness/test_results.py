@@ -1,11 +1,20 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from cardie_jax.analysis.detection import Found, Objects, mean_average_precision, soft_f1
+from cardie_jax.analysis.detection import Found, Objects, soft_f1
+from cardie_jax.analysis.scenes import scene_folds
 from cardie_jax.robustness.results import Cell, Sweep
+
+
+def sweep_of(records, scenes, truths=None, clusters="all"):
+    scenes = np.arange(scenes) if isinstance(scenes, int) else scenes
+    names = list(map(str, range(len(scenes))))
+    images = pd.DataFrame({"image": names, "scene": scenes, "cluster": clusters})
+    return Sweep(images, truths or [0] * len(scenes), records)
 
 
 def detections(rng, images):
@@ -41,14 +50,36 @@ def official_map(truths, found, size=(640, 427, 640, 427)):
     return evaluation.stats[0]
 
 
-def test_map_and_its_jackknife_match_pycocotools(rng):
-    truths, found = detections(rng, 20)
-    value, samples = mean_average_precision(truths, found)
-    assert 0.1 < value == pytest.approx(official_map(truths, found))
-    without = official_map(
-        *([x for i, x in enumerate(xs) if i % 10 != 3] for xs in (truths, found))
+def test_map_its_jackknife_and_its_clusters_match_pycocotools(rng):
+    truths, found = detections(rng, 30)
+    record = {
+        field: np.stack(
+            [np.concatenate([f[i], np.full((10, *f[i].shape[1:]), pad)])[:10] for f in found]
+        )
+        for i, (field, pad) in enumerate(zip(Found._fields, (0, 0, -1), strict=True))
+    }
+    cell, scenes = Cell("net", "original", "none"), np.arange(30) // 3
+    sweep = sweep_of({cell: record}, scenes, truths, np.where(scenes < 6, "day", "night"))
+
+    def official(chosen):
+        return 100 * official_map(
+            *([xs[i] for i in np.flatnonzero(chosen)] for xs in (truths, found))
+        )
+
+    value, samples, _ = sweep.scores(cell)["map"]
+    assert 10 < value == pytest.approx(official(scenes >= 0))
+    assert samples[3] == pytest.approx(10 * value - 9 * official(scene_folds(scenes, 10) != 3))
+    by_cluster = sweep.clusters().set_index("cluster")["score"]
+    assert by_cluster["night"] == pytest.approx(official(scenes >= 6))
+
+
+def test_repeating_a_scene_does_not_narrow_an_interval(rng):
+    ranks = {Cell("net", "original", e): rng.integers(0, 2, 20) for e in ("none", "x")}
+    once, tenfold = (
+        sweep_of({c: {"rank": r.repeat(n)} for c, r in ranks.items()}, np.arange(20).repeat(n))
+        for n in (1, 10)
     )
-    assert samples[3] == pytest.approx(10 * value - 9 * without)
+    assert tenfold.gain([*ranks][1:]) == pytest.approx(once.gain([*ranks][1:]))
 
 
 def test_soft_f1_counts_scores_overlaps_and_false_alarms():
@@ -68,7 +99,7 @@ def test_one_detection_does_not_find_two_objects():
 def test_changes_are_paired_t_intervals(rng):
     cells = [Cell(m, c, e) for m in "ab" for c in ("original", "fog") for e in ("none", "x")]
     ranks = {cell: rng.integers(0, 8, 50) for cell in cells}
-    sweep = Sweep([""] * 50, [], {cell: {"rank": rank} for cell, rank in ranks.items()})
+    sweep = sweep_of({cell: {"rank": rank} for cell, rank in ranks.items()}, 50)
     changes = sweep.changes().set_index(["model", "condition", "enhancer", "varied", "metric"])
 
     def top5(*cells):

@@ -59,7 +59,13 @@ def test_a_model_without_an_opinion_scores_nothing(folders, answer):
 
 @pytest.mark.parametrize("resize", ["auto", "stretch"])
 def test_boxes_come_back_to_their_photos(tmp_path, resize):
-    settings = {"conditions": "dark", "enhancers": "auto_levels", "size": 128, "resize": resize}
+    settings = {
+        "conditions": "dark",
+        "enhancers": "auto_levels",
+        "size": (128, 256),
+        "resize": resize,
+    }
+    settings["classes"] = "person,car"
     result = adverse(**coco_set(tmp_path), models={"box": box_model}, **settings, workdir=tmp_path)
     scores = result.results.set_index(CELL)["map"]
     assert scores["original", "none"] == scores["dark", "auto_levels"] == 100
@@ -69,7 +75,8 @@ def test_boxes_come_back_to_their_photos(tmp_path, resize):
 def test_unreadable_files_are_listed_whatever_the_batches(folders, tmp_path):
     shutil.copytree(folders, tmp_path, dirs_exist_ok=True)
     (tmp_path / "blue/a.png").write_bytes(b"")
-    one, five = (adverse(tmp_path, **TINT, enhancers="", batch_size=size) for size in (1, 13))
+    plain = {"conditions": "none", "enhancers": ""}
+    one, five = (adverse(tmp_path, **TINT, **plain, batch_size=size) for size in (1, 13))
     assert one.skipped["image"].tolist() == ["blue/a.png"]
     pd.testing.assert_frame_equal(one.results, five.results)
     with pytest.raises(UserError, match=r"blue/a\.png"):
@@ -141,7 +148,7 @@ def test_compare_reads_results_that_a_spreadsheet_saved(folders, tmp_path):
     ("text", "message"),
     [
         ("", "needs a row of column titles"),
-        ("arm,psnr\nnone,20\n", "no column accuracy or map"),
+        ("arm,psnr\nnone,20\n", "no column top1 or map"),
         (DETECTOR.replace("28.5", "#VALUE!"), "line 2: '#VALUE!' under 'map' is not a number"),
         (DETECTOR + "Total,,,,54.75,16\n", "line 4: '' under 'family' is missing"),
     ],
@@ -164,10 +171,13 @@ def test_batch_statistics_hide_darkness(folders, network):
     ("preset", "settings", "message"),
     [
         ("adverse", {"models": "resnet19"}, "resnet18"),
-        ("adverse", {"models": "yolov5n"}, "needs COCO annotations"),
+        ("adverse", {"models": "yolov5n"}, "needs labels with boxes"),
         ("adverse", {"conditions": "fog:thick"}, "not a number"),
         ("adverse", {"conditions": "fog:-1"}, "out of range"),
         ("adverse", {"enhancers": "he"}, "equalize"),
+        ("adverse", {"size": "big"}, "size=640"),
+        ("adverse", {"mean": "1,2"}, "one or three"),
+        ("adverse", {"conditions": "clahe"}, "night"),
         ("adverse", {"weights": "nowhere.pth"}, "nowhere.pth"),
         ("adverse", {"router": "nowhere.json"}, "router.json"),
         ("adverse", {"dataset": "imagenet2012"}, "not both"),

@@ -33,9 +33,7 @@ def batch_norm(width: int, epsilon: float = 1e-5, *, rngs: nnx.Rngs) -> nnx.Batc
 
 def max_pool(x: Features, size: int, stride: int, padding: tuple[int, int]) -> Features:
     """Max-pooling, with `padding` of −∞ before and after both axes."""
-    if stride == 1:
-        return nnx.max_pool(x, (size, size), padding=(padding, padding))
-    # Strided slices fuse with the layer before them, which a CPU runs three times faster.
+    # Slices fuse with the layer before them, which a CPU runs and differentiates far faster.
     for axis in 1, 2:
         x = jnp.pad(
             x, [padding if a == axis else (0, 0) for a in range(4)], constant_values=-jnp.inf

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from cardie_jax.errors import require
 from cardie_jax.models.recognition.layers import ConvUnit, Features, concat, max_pool
@@ -94,6 +95,11 @@ class AnchorHead(nnx.Module):
         self.m = nnx.List(nnx.Conv(width, outputs, (1, 1), rngs=rngs) for width in widths)
         self.anchors = nnx.Variable(jnp.array(ANCHORS) / np.reshape(STRIDES, (3, 1, 1)))
 
+    def keep_classes(self, classes: Int[np.ndarray, " kept"]) -> None:
+        for conv in self.m:
+            by_anchor = np.arange(conv.out_features).reshape(3, -1)
+            _keep_outputs(conv, by_anchor[:, np.r_[:5, 5 + classes]].ravel())
+
     def __call__(self, x: Features, level: int) -> Candidates:
         logits = self.m[level](x).astype(jnp.float32)
         p = nnx.sigmoid(logits.reshape(*x.shape[:3], 3, -1))
@@ -117,12 +123,24 @@ class AnchorFreeHead(nnx.Module):
         self.cv2 = nnx.List(branch(width, 64, 4 * DISTANCE_BINS) for width in widths)
         self.cv3 = nnx.List(branch(width, hidden, num_classes) for width in widths)
 
+    def keep_classes(self, classes: Int[np.ndarray, " kept"]) -> None:
+        for branch in self.cv3:
+            _keep_outputs(branch.layers[-1], classes)
+
     def __call__(self, x: Features, level: int) -> Candidates:
         logits = self.cv2[level](x).astype(jnp.float32).reshape(*x.shape[:3], 4, DISTANCE_BINS)
         distance = (nnx.softmax(logits) * jnp.arange(DISTANCE_BINS)).sum(-1)
         centre = _cells(x) + 0.5
         scores = nnx.sigmoid(self.cv3[level](x).astype(jnp.float32))
         return _candidates(centre - distance[..., :2], centre + distance[..., 2:], scores, level)
+
+
+def _keep_outputs(conv: Any, channels: Int[np.ndarray, " kept"]) -> None:
+    conv.kernel, conv.bias = (
+        nnx.Param(jnp.asarray(np.asarray(old[...])[..., channels]))
+        for old in (conv.kernel, conv.bias)
+    )
+    conv.out_features, conv.kernel_shape = len(channels), conv.kernel.shape
 
 
 def _cells(x: Features) -> Float[Array, "h w 2"]:
@@ -200,6 +218,10 @@ class YOLO(nnx.Module):
         levels = self._neck(fine=maps[5], middle=maps[7], coarse=maps[10])
         boxes, scores = zip(*(self.head(x, level) for level, x in enumerate(levels)), strict=True)
         return jnp.concatenate(boxes, axis=1), jnp.concatenate(scores, axis=1)
+
+    def keep_classes(self, classes: Int[np.ndarray, " kept"]) -> None:
+        """Scores only `classes` from now on, in that order, which saves up to a third of a pass."""
+        self.head.keep_classes(classes)
 
     def _neck(self, fine: Features, middle: Features, coarse: Features) -> list[Features]:
         x, passed = coarse, []

@@ -1,0 +1,232 @@
+"""A look: a colour mapping and a small local filter, which adapt to each photo.
+
+A tiny network turns a photo's statistics into a decision: `COLOR_CONTROLS` numbers for the colour
+mapping, and `DETAIL_CONTROLS` for the filter. A decision of zeros is the identity.
+
+The filter splits the photo into five bands of detail, from 1 to 16 pixels wide, and adds a share
+of each band back. Faint detail, strong detail and detail in the shadows have their own shares. So
+it can remove noise and JPEG's blocks, sharpen, and raise local contrast as CLAHE does. It is linear
+in its controls, which makes its gradient cheap and lets a few hundred photos determine it.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from cardie_jax.files.formats import StoredFormat
+from cardie_jax.imaging.color import Images, Mask, from_float, to_float
+from cardie_jax.imaging.devices import per_batch, unfused
+
+Batch = Float[Array, "batch h w 3"]
+Plane = Float[Array, "batch h w"]
+
+COLOR_CONTROLS, DETAIL_CONTROLS = 7, 17
+STATISTICS, _HIDDEN = 11, 16
+
+_FORMAT = StoredFormat("look", version=1, maker="tune")
+_SPACINGS = 1, 2, 4, 8, 16
+_REACH = sum(_SPACINGS)
+_TOE = 0.03
+"""The power curve is about linear below this level, so that it does not amplify black."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Look:
+    """An enhancement that `tune` has fitted to a model. It is a pytree, and works under `jit`.
+
+    Attributes:
+        weights: The arrays of the network that decides.
+        size: The height and width of the frames that it was fitted on. The filter's effect depends
+            on the size of a pixel, so give it photos that are scaled to fit this frame.
+
+    >>> look = Look.identity(jax.random.key(0), (640, 640))
+    >>> photo = jnp.arange(48, dtype=jnp.uint8).reshape(4, 4, 3)
+    >>> bool((look(photo) == photo).all())
+    True
+    """
+
+    weights: dict[str, Any]
+    size: tuple[int, int] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def identity(cls, key: PRNGKeyArray, size: tuple[int, int], local: bool = True) -> "Look":
+        """A look that changes nothing, with or without the filter, ready to be fitted."""
+        weights = {name: jnp.zeros(shape) for name, shape in _shapes(local).items()}
+        hidden = jax.random.normal(key, weights["hidden"].shape) / np.sqrt(STATISTICS)
+        return cls(weights | {"hidden": hidden, "scale": weights["scale"] + 1}, size)
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether a photo's result is one colour mapping, with no filter."""
+        return self.weights["bias"].shape == (COLOR_CONTROLS,)
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether photos get their own decisions. A pointwise look is one mapping, for a .cube."""
+        return not self.pointwise
+
+    @property
+    def reach(self) -> int:
+        """How many pixels to each side a result depends on."""
+        return 0 if self.pointwise else _REACH
+
+    def __call__(self, images: Images, *, mask: Mask | None = None) -> Images:
+        """Enhances (*batch, h, w, 3) images of any dtype. Pixels outside `mask` stay."""
+        return per_batch(_enhance, images, mask, self)
+
+    def decide(self, images: Batch, mask: Mask | None = None) -> dict[str, Array]:
+        """Each photo's controls and levels. They can be averaged over the frames of a video."""
+        return self.decide_from(statistics(images, mask))
+
+    def decide_from(self, measured: Float[Array, "batch statistics"]) -> dict[str, Array]:
+        """`decide` for photos whose `statistics` are known."""
+        w = self.weights
+        measured = measured if self.adaptive else 0 * measured + w["centre"]
+        hidden = jnp.tanh(((measured - w["centre"]) / w["scale"]) @ w["hidden"] + w["hidden_bias"])
+        return {"controls": hidden @ w["output"] + w["bias"], "levels": measured[:, :2]}
+
+    def render(self, decision: dict[str, Array], images: Batch) -> Batch:
+        """Applies the filter and then the colour mapping, and clips to [0, 1]."""
+        controls, levels = (
+            [decision[name][:, i, None, None] for i in range(decision[name].shape[1])]
+            for name in ("controls", "levels")
+        )
+        planes = [images[..., channel] for channel in range(3)]
+        if not self.pointwise:
+            planes = _filter(planes, controls[COLOR_CONTROLS:])
+        planes = _map_colors(planes, controls[:COLOR_CONTROLS], *levels)
+        # Fused with the interleaving of the channels, the arithmetic would not be vectorised.
+        return jnp.stack(unfused(lambda: planes), axis=-1)
+
+    def to_json(self) -> dict[str, Any]:
+        """The content of look.json."""
+        weights = {name: np.asarray(array).tolist() for name, array in sorted(self.weights.items())}
+        return {**_FORMAT.header, "size": list(self.size), "weights": weights}
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Look":
+        """Reads a look.json, or the one in a workdir of `tune`."""
+        return _FORMAT.load(path, cls._from_json)
+
+    @classmethod
+    def _from_json(cls, saved: dict[str, Any], path: Path) -> "Look":
+        height, width = map(int, saved["size"])
+        shapes = _shapes(local=len(saved["weights"]["bias"]) > COLOR_CONTROLS)
+        weights = {
+            name: np.asarray_chkfinite(saved["weights"][name], np.float32).reshape(shape)
+            for name, shape in shapes.items()
+        }
+        if min(height, width, *weights["scale"]) <= 0:
+            raise ValueError("sizes and scales are positive")
+        return cls(weights, (height, width))
+
+
+def _shapes(local: bool) -> dict[str, tuple[int, ...]]:
+    controls = COLOR_CONTROLS + local * DETAIL_CONTROLS
+    return {
+        "centre": (STATISTICS,),
+        "scale": (STATISTICS,),
+        "hidden": (STATISTICS, _HIDDEN),
+        "hidden_bias": (_HIDDEN,),
+        "output": (_HIDDEN, controls),
+        "bias": (controls,),
+    }
+
+
+def _enhance(images: Array, mask: Array | None, look: Look) -> Array:
+    values = to_float(images)
+    return from_float(look.render(look.decide(values, mask), values), images.dtype)
+
+
+def statistics(images: Batch, mask: Mask | None = None) -> Float[Array, "batch statistics"]:
+    """The black and white levels, brightness, contrast, colourfulness and a six-bin histogram.
+
+    Each is a mean over pixels, or follows from such means, so a sample of the pixels will do.
+    """
+    red, green, blue = (images[:, ::3, ::3, channel] for channel in range(3))
+    top = jnp.maximum(jnp.maximum(red, green), blue)
+    bottom = jnp.minimum(jnp.minimum(red, green), blue)
+    inside = jnp.ones_like(top) if mask is None else mask[:, ::3, ::3].astype(jnp.float32)
+    area = jnp.maximum(inside.sum((1, 2), keepdims=True), 1)
+
+    def mean(values: Plane) -> Array:
+        return jnp.einsum("bhw,bhw->b", values, inside, precision="highest")[:, None, None] / area
+
+    grey = (red + green + blue) / 3
+    centre = mean(grey)
+    spread = jnp.sqrt(mean((grey - centre) * (grey - centre)) + 1e-5)
+
+    def extreme(distance: Plane) -> Array:
+        """A smooth 99.5th percentile, of at most 5 deviations."""
+        powers = jnp.exp(12 * jnp.minimum(distance / spread, 5))
+        return spread * jnp.log(1 + 200 * mean(powers)) / 12
+
+    black = jnp.maximum(centre - extreme(centre - bottom), 0)
+    white = jnp.minimum(centre + extreme(top - centre), 1)
+    shares = [mean(jnp.maximum(1 - jnp.abs(5 * top - level), 0)) for level in range(6)]
+    logged = [jnp.log(value + 0.005) for value in (centre, spread, mean(top - bottom), *shares)]
+    return jnp.concatenate([black, white, *logged], axis=1)[..., 0]
+
+
+def _map_colors(
+    planes: list[Plane], controls: list[Array], black: Array, white: Array
+) -> list[Plane]:
+    """Stretches the levels, bends each channel, and changes the saturation."""
+    stretch, exposure, balance, gamma, lift, contrast, saturation = controls
+    share, middle = jnp.tanh(stretch), (black + white) / 2
+    slope = jnp.exp(-share * jnp.log(jnp.maximum(white - black, 0.02)))
+    offset = middle * (1 - slope) + share * (0.5 - middle)
+    power = jnp.exp(0.5 * gamma)
+
+    def bend(x: Any) -> Array:
+        return jnp.exp(power * jnp.log(x + _TOE))
+
+    foot, head = bend(jnp.zeros_like(power)), bend(jnp.ones_like(power))
+    bent = []
+    for plane, warmth in zip(planes, (0.3, 0, -0.3), strict=True):
+        x, gain = _clip(slope * plane + offset), jnp.exp(exposure + warmth * balance)
+        x = (bend(gain * x / (1 + (gain - 1) * x)) - foot) / (head - foot)
+        bent.append(x + 0.1 * lift * (1 - x) + 0.5 * contrast * x)
+    grey = (bent[0] + bent[1] + bent[2]) / 3
+    return [_clip(x + saturation * (x - grey)) for x in bent]
+
+
+def _clip(values: Array) -> Array:
+    return jnp.minimum(jnp.maximum(values, 0), 1)
+
+
+def _filter(planes: list[Plane], controls: list[Array]) -> list[Plane]:
+    """Adds shares of the bands of brightness, and of two bands of colour."""
+    red, green, blue = planes
+    grey = (red + green + blue) / 3
+    blurs, detail = _blurs(grey, _SPACINGS), jnp.zeros_like(grey)
+    for band, (fine, coarse) in enumerate(zip([grey, *blurs], blurs, strict=False)):
+        faint, strong, shadows = controls[3 * band : 3 * band + 3]
+        d = fine - coarse
+        limited = (strong + shadows * 0.1 / (0.1 + jnp.abs(coarse))) / (1 + 5 * jnp.abs(d))
+        detail += d * (faint / (1 + 2500 * d * d) + limited)
+
+    def color_detail(plane: Plane) -> Plane:
+        _, fine, coarse = _blurs(plane - grey, _SPACINGS[:3])
+        return controls[-2] * (plane - grey - fine) + controls[-1] * (fine - coarse)
+
+    reds, blues = color_detail(red), color_detail(blue)
+    return [red + detail + reds, green + detail - reds - blues, blue + detail + blues]
+
+
+def _blurs(plane: Plane, spacings: tuple[int, ...]) -> list[Plane]:
+    """Ever wider blurs: each applies [1, 2, 1] / 4, with taps a spacing apart, to the last."""
+    margin, blurs = sum(spacings), []
+    x = jnp.pad(plane, ((0, 0), (margin, margin), (margin, margin)), "edge")
+    for step in spacings:
+        x = x[..., : -2 * step, :] + 2 * x[..., step:-step, :] + x[..., 2 * step :, :]
+        x = (x[..., : -2 * step] + 2 * x[..., step:-step] + x[..., 2 * step :]) / 16
+        margin -= step
+        blurs.append(x[..., margin:-margin, margin:-margin] if margin else x)
+    return blurs
