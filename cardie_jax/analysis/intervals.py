@@ -24,15 +24,33 @@ class Estimate(NamedTuple):
         return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
 
-def mean_interval(values: ArrayLike, groups: ArrayLike) -> Estimate:
-    """Student's interval with a cluster-robust error: each group, such as a scene, counts once."""
+def mean_interval(values: ArrayLike, groups: ArrayLike, comparisons: int = 1) -> Estimate:
+    """The mean of `values`, with an interval in which each group, such as a scene, counts once.
+
+    The error is the jackknife's, leaving out one group at a time, and large groups lower
+    Student's degrees of freedom. For equal groups this is Student's interval of their means.
+
+    Args:
+        values: One number for each image.
+        groups: The group of each value.
+        comparisons: This many intervals hold together at 95%, by Bonferroni's correction.
+
+    >>> [round(end, 2) for end in mean_interval([1, 1, 2, 2, 3, 3], [0, 0, 1, 1, 2, 2])]
+    [2.0, -0.48, 4.48]
+    """
     from scipy.special import stdtrit
 
-    values = np.asarray(values, np.float64)
-    mean = float(values.mean())
-    totals = np.bincount(np.unique(groups, return_inverse=True)[1], values - mean)
-    if (count := len(totals)) < 2:
+    values, groups = np.asarray(values, np.float64), np.unique(groups, return_inverse=True)[1]
+    mean, sizes = float(values.mean()), np.bincount(groups)
+    if (count := len(sizes)) < 2:
         return Estimate(mean, None, None)
-    error = np.sqrt(count / (count - 1) * np.square(totals).sum()) / len(values)
-    margin = float(stdtrit(count - 1, 0.975) * error)
+    shifts = np.bincount(groups, values - mean) / (len(values) - sizes)
+    error = np.sqrt((count - 1) / count * np.square(shifts).sum())
+    margin = float(stdtrit(_freedom(sizes / len(values)), 1 - 0.025 / comparisons) * error)
     return Estimate(mean, mean - margin, mean + margin)
+
+
+def _freedom(shares: np.ndarray) -> float:
+    """Bell and McCaffrey's degrees of freedom for a mean, from the groups' shares of the values."""
+    odds = shares / (1 - shares)
+    return float(1 / (odds**2 @ (1 - 2 * shares) + (odds @ shares) ** 2))
