@@ -16,12 +16,13 @@ from cardie_jax.models.weights import torch_files
 
 _WRAPPER = re.compile(r"(module|_orig_mod|model(?!\.\d))\.")
 """The prefixes of DataParallel, torch.compile and Lightning. YOLO's own keys start with model.0."""
-_TORCHVISION_FILES = {
+_OTHER_NAMES = {
     "resnet18": "resnet18-f37072fd.pth",
     "resnet50": "resnet50-0676ba61.pth",
+    "resnet101": "model.safetensors",
     "vgg16": "vgg16-397923af.pth",
 }
-"""torchvision's names for the weights that are downloaded from the hub."""
+"""The names of the same weights in torchvision or on the hub, whichever is not their source."""
 
 
 def fetch(source: str) -> Path:
@@ -63,9 +64,19 @@ def file_name(source: str) -> str:
 
 def find_in_folder(folder: Path, stem: str, source: str) -> Path:
     """The file called `<stem>.<suffix>`, or else as at `source`, in torchvision or on the hub."""
-    makers = [file_name(source), _TORCHVISION_FILES.get(stem, "model.safetensors")]
+    makers = [file_name(source), *filter(None, [_OTHER_NAMES.get(stem)])]
     found = [*sorted(folder.glob(f"{stem}.*")), *(folder / name for name in makers)]
     return next((path for path in found if path.is_file()), folder / makers[0])
+
+
+def locate(source: str, stem: str, weights: str | os.PathLike | None) -> Path:
+    """The file at `source`: in the folder `weights` if that is given, or else downloaded."""
+    if not weights:
+        return fetch(source)
+    path = find_in_folder(Path(weights).expanduser(), stem, source)
+    address = source.partition("#")[0]
+    require(path.is_file(), f"There is no file {path}: put {address} in the folder of weights.")
+    return path
 
 
 def read_weights(path: str | os.PathLike) -> dict[str, np.ndarray]:
