@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+FEWEST_FOR_WORST = 5
+"""A smaller cluster's mean says more about its few images than about their kind of light."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
@@ -19,6 +22,7 @@ class Scores:
     minority_psnr: float | None
     minority_ssim: float | None
     worst_cluster: str
+    """The lowest of the clusters with `FEWEST_FOR_WORST` images, or of all if there is none."""
     worst_psnr: float
     clusters: pd.DataFrame
     """`cluster`, `count`, `minority`, `psnr` and `ssim`, from the lowest PSNR up."""
@@ -37,6 +41,7 @@ def score_clusters(images: pd.DataFrame, minority: Collection[str]) -> Scores:
     clusters.insert(2, "minority", clusters["cluster"].isin(minority))
     clusters = clusters.sort_values("psnr", kind="stable", ignore_index=True)
     rare = images[images["cluster"].isin(minority)]
+    worst = clusters.iloc[(clusters["count"] >= FEWEST_FOR_WORST).argmax()]
     return Scores(
         images=len(images),
         psnr=float(images["psnr"].mean()),
@@ -44,8 +49,8 @@ def score_clusters(images: pd.DataFrame, minority: Collection[str]) -> Scores:
         minority_images=len(rare),
         minority_psnr=_mean(rare["psnr"]),
         minority_ssim=_mean(rare["ssim"]),
-        worst_cluster=clusters["cluster"][0],
-        worst_psnr=float(clusters["psnr"][0]),
+        worst_cluster=worst["cluster"],
+        worst_psnr=float(worst["psnr"]),
         clusters=clusters,
     )
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 from cardie_jax.analysis.splits import TRAIN, VALIDATION
 from cardie_jax.data.layouts import LAYOUTS, DatasetSettings
 from cardie_jax.errors import UserError
-from cardie_jax.files.listing import RUN_RECORD, split_suffix
+from cardie_jax.files.ledger import read_record
+from cardie_jax.files.listing import split_suffix
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import read_table
 
@@ -29,7 +29,7 @@ def trained_on(workdir: str | Path, folder: Path | None, names: Collection[str])
     """
     found: set[str] = set()
     visited, run = set(), as_path(workdir).resolve()
-    while run not in visited and (config := run_settings(run)):
+    while run not in visited and (config := read_record(run).get("config")):
         visited.add(run)
         seen = _seen_names(run)
         files = _files_of(seen, config) if folder else []
@@ -37,12 +37,6 @@ def trained_on(workdir: str | Path, folder: Path | None, names: Collection[str])
         if isinstance(config.get("init"), str) and config["init"]:
             run = as_path(config["init"]).resolve()
     return found
-
-
-def run_settings(workdir: Path) -> dict[str, Any]:
-    """The settings that a workdir records; empty for any other path."""
-    record = workdir / RUN_RECORD
-    return json.loads(record.read_bytes())["config"] if record.is_file() else {}
 
 
 def _seen_names(workdir: Path) -> list[str]:

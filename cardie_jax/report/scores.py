@@ -1,36 +1,32 @@
 """PSNR and SSIM by cluster, in words and as a table."""
 
-import pandas as pd
-
-from cardie_jax.analysis.scores import Scores
+from cardie_jax.analysis.scores import FEWEST_FOR_WORST, Scores
 from cardie_jax.imaging.measures.metrics import MAX_PSNR
-from cardie_jax.report.page import Page, Section, Table, TableCell
-from cardie_jax.report.wording import cluster_key, number, skipped_findings, skipped_section
+from cardie_jax.report.page import Table, TableCell
+from cardie_jax.report.wording import cluster_key, number
 from cardie_jax.wording import count
 
 
-def scores_page(scores: Scores, skipped: pd.DataFrame) -> Page:
-    """The report of `evaluate`."""
-    findings = [*score_findings(scores), *skipped_findings(skipped)]
-    sections = [Section("By cluster", [score_table(scores)]), skipped_section(skipped)]
-    return Page(f"Scores of {count(scores.images, 'output')}", findings, sections)
-
-
 def score_findings(scores: Scores) -> list[str]:
-    """The overall mean, the minority's, and the worst cluster's."""
+    """The overall mean, the minority's, and the worst cluster's if two are large enough."""
     minority = "No image is in a minority cluster."
     if scores.minority_images:
         minority = (
             f"On the minority's {count(scores.minority_images, 'image')}, PSNR is "
             f"{number(scores.minority_psnr)} dB and SSIM {number(scores.minority_ssim, '.3f')}."
         )
-    return [
+    findings = [
         f"Over {count(scores.images, 'image')}, the mean PSNR is {scores.psnr:.2f} dB "
         f"and SSIM {number(scores.ssim, '.3f')}.",
         minority,
-        f"The worst cluster is {scores.worst_cluster}, with {scores.worst_psnr:.2f} dB "
-        f"on {count(scores.clusters['count'][0], 'image')}.",
     ]
+    sizes = scores.clusters.set_index("cluster")["count"]
+    if (sizes >= FEWEST_FOR_WORST).sum() > 1:
+        findings.append(
+            f"The worst cluster of {FEWEST_FOR_WORST} or more images is {scores.worst_cluster}, "
+            f"with {scores.worst_psnr:.2f} dB on {sizes[scores.worst_cluster]:,}."
+        )
+    return findings
 
 
 def score_table(scores: Scores) -> Table:

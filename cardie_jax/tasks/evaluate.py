@@ -1,92 +1,129 @@
-"""Scores anyone's outputs against their targets, by cluster of the inputs."""
+"""Scores and compares methods on one set of photos, overall and by cluster of the inputs."""
 
 import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
-
-from cardie_jax.analysis.scores import score_clusters
 from cardie_jax.auditing.profile import Profile, ProfileSettings
-from cardie_jax.auditing.scan import Sample
-from cardie_jax.auditing.shards import label_source
-from cardie_jax.data.pairing import pair_names
-from cardie_jax.data.source import PairSettings, Source, read_pair
-from cardie_jax.errors import require
-from cardie_jax.files.listing import RUN_RECORD, list_images, split_suffix
+from cardie_jax.data.source import PairSettings, Source
+from cardie_jax.errors import require, require_choice
+from cardie_jax.evaluation.methods import open_methods
+from cardie_jax.evaluation.metrics import MATCHED, METRICS, Scorer
+from cardie_jax.evaluation.scoring import score_methods
+from cardie_jax.evaluation.tables import Comparison
+from cardie_jax.files.mirror import local_weights
 from cardie_jax.files.parallel import refuse_skipped
 from cardie_jax.files.paths import as_path
-from cardie_jax.files.writing import write_json, write_table
-from cardie_jax.harness.settings import group, path_field
+from cardie_jax.files.writing import write_bytes, write_json, write_table
+from cardie_jax.harness.presets import configure
+from cardie_jax.harness.settings import group, items, path_field
 from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir
-from cardie_jax.imaging.measures.metrics import score_any_size
+from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.report.evaluation import EvaluationResult
 from cardie_jax.report.page import write_page
-from cardie_jax.report.scores import scores_page
 
 
 @dataclasses.dataclass(init=False)
 class EvaluateConfig(Task):
     """The settings of `evaluate`."""
 
-    writes = ("images.csv", "clusters.csv", "skipped.csv", "summary.json", "report.html")
+    writes = (
+        "results.csv",
+        "changes.csv",
+        "images.csv",
+        "clusters.csv",
+        "skipped.csv",
+        "table.tex",
+        "table.md",
+        "summary.json",
+        "report.html",
+    )
 
     files: PairSettings = group(PairSettings)
     clustering: ProfileSettings = group(ProfileSettings)
 
-    outputs: str = path_field()
-    """The folder of a method's results, named like the inputs or like the targets; or the
-    workdir of enhance."""
+    outputs: Any = path_field()  # noqa: RUF009
+    """The methods, with commas between and perhaps as name=entry: folders of results, workdirs
+    of enhance, or operators such as a training workdir or an .onnx file."""
+    metrics: str = "psnr,ssim"
+    """Any of psnr, ssim, psnr_y, ssim_y, ssim_3d, delta_e, lpips, lpips_vgg, psnr_matched, and
+    niqe, which needs no targets. The first one ranks the methods."""
+    border: int = 0
+    """The pixels to crop from each side before scoring."""
+    suffix: str = ""
+    """The ending that marks the results, such as _fake, where a folder has several for an image."""
+    network: Any = ""
+    """Your own network, as file.py:Name, if a training workdir among the outputs used one."""
+    weights: str = path_field()
+    """A folder with the weights of LPIPS and NIQE; by default they are downloaded."""
     profile: str = path_field()
     """The training set's profile.json, for its clusters and minority; by default the inputs'."""
 
     def run(self, workdir: Workdir) -> list[str]:
-        for name in ("inputs", "targets", "outputs"):
-            require(getattr(self, name), f"{name} is not set: give the folder of the {name}.")
-        self.clustering.check_profile()
+        return _write(self.compare(), workdir)
+
+    def compare(self) -> EvaluationResult:
+        """Scores the methods."""
+        metrics = self._checked_metrics()
         saved = Profile.load(as_path(self.profile)) if self.profile else None
         source = Source(self.files)
-        rows: list[tuple] = []
-        measured, profile = label_source(self._scored(source, rows), self.clustering, saved)
-        images = pd.DataFrame(rows, columns=["image", "target", "output", "psnr", "ssim"])
-        images.insert(3, "cluster", profile.label_measured(measured))
-        scores = score_clusters(images, profile.minority)
-        write_table(workdir / "images.csv", images)
-        write_table(workdir / "clusters.csv", scores.clusters)
-        write_table(workdir / "skipped.csv", skipped := source.skipped_table())
-        summary = {"format": "cardie-evaluation", "version": 1, "skipped": len(skipped)}
-        write_json(workdir / "summary.json", summary | scores.to_json())
-        return write_page(workdir / "report.html", scores_page(scores, skipped))
-
-    def _scored(self, source: Source, rows: list[tuple]) -> Iterator[tuple[str, Sample]]:
-        """Yields the inputs' samples, and adds their outputs' scores to `rows` on the way."""
-        folder = as_path(self.outputs)
-        if (folder / RUN_RECORD).is_file() and (folder / "images").is_dir():
-            folder /= "images"
-        outputs = self._outputs(source, folder)
-
-        def score(name: str) -> tuple[Sample, tuple[float, float]]:
-            paths = folder / outputs[name], source.target_path(name)
-            output, target = read_pair(
-                *paths, linear=self.files.linear, register=self.files.register
-            )
-            photo = source.read(name, sample=True)
-            return Sample(photo.pixels, photo.size), score_any_size(output.pixels, target.pixels)
-
-        for name, (sample, scores) in source.map(score, "Scoring", sorted(outputs)):
-            rows.append((name, source.targets[name], outputs[name], *scores))
-            yield name, sample
-
-    def _outputs(self, source: Source, folder: Path) -> dict[str, str]:
-        """Each input's output, by the inputs' names or the targets', whichever more files have."""
-        names, unlisted = list_images(folder)
-        stems = {split_suffix(name)[0] for name in names}
-        expected = max(
-            {name: name for name in source.names},
-            source.targets,
-            key=lambda naming: sum(split_suffix(name)[0] in stems for name in naming.values()),
+        methods = open_methods(
+            self.outputs, source, network=self.network, suffixes=items(self.suffix)
         )
-        found, unpaired = pair_names(list(expected.values()), names, partner="output")
-        source.skipped += unlisted + unpaired
         refuse_skipped(source.skipped, self.files.strict)
-        return {name: found[like] for name, like in expected.items() if like in found}
+        computed = dict.fromkeys([*metrics, *[MATCHED] * ("psnr" in metrics)])
+        scorer = Scorer(list(computed), local_weights(self.weights))
+        scored = score_methods(source, methods, scorer, self.border, self.clustering, saved)
+        comparison = Comparison(scored.images, scored.scores, {m.name: m.files for m in methods})
+        skipped = source.skipped_table()
+        return EvaluationResult(comparison, metrics, self.border, scored.examples, skipped)
+
+    def _checked_metrics(self) -> list[str]:
+        require(self.files.inputs, "inputs is not set: give the folder of the inputs.")
+        require(self.border >= 0, "border cannot be negative: use 0 to score every pixel.")
+        self.clustering.check_profile(paired=bool(self.files.targets))
+        metrics = list(dict.fromkeys(items(self.metrics))) or [""]
+        for name in metrics:
+            require_choice("metrics", name, METRICS)
+            require(
+                self.files.targets or not METRICS[name].needs_targets,
+                f"{name} needs targets: give their folder, or score without them by metrics=niqe.",
+            )
+        return metrics
+
+
+def evaluate(
+    inputs: str | Path,
+    *,
+    outputs: Any,
+    preset: str = "evaluate",
+    workdir: str | Path | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> EvaluationResult:
+    """Scores and compares methods. Files are written only if `workdir` is given.
+
+    Args:
+        inputs: The folder of images that the methods start from.
+        outputs: A method, a list of methods, or a mapping from names to methods. Each is a folder
+            of results or an operator: a name, a file, a workdir, a network or a function.
+        preset: The config to start from.
+        workdir: Where to write the tables and the report.
+        overwrite: Whether to replace another config's results there.
+        **settings: Any setting of the command, such as `targets`, `metrics` or `border`.
+    """
+    config = configure(preset, EvaluateConfig, {"inputs": inputs, "outputs": outputs, **settings})
+    with optional_workdir(workdir, config, overwrite) as folder:
+        result = config.compare()
+        if folder:
+            _write(result, folder)
+    return result
+
+
+def _write(result: EvaluationResult, workdir: Workdir) -> list[str]:
+    for name in ("results", "changes", "images", "clusters", "skipped"):
+        write_table(workdir / f"{name}.csv", getattr(result, name))
+    write_bytes(workdir / "table.tex", result.latex.encode())
+    write_bytes(workdir / "table.md", result.markdown.encode())
+    write_json(workdir / "summary.json", result.summary)
+    return write_page(workdir / "report.html", result.report())

@@ -14,7 +14,8 @@ def training_workdir(folder, parts, **config):
     rows = "".join(f"{name},{part}\n" for name, part in parts.items())
     (folder / "images.csv").write_text(f"image,part\n{rows}")
     config = {name: str(value) for name, value in config.items()}
-    (folder / "cardie_run.json").write_text(json.dumps({"version": 1, "config": config}))
+    record = {"version": 1, "task": "TrainConfig", "config": config}
+    (folder / "cardie_run.json").write_text(json.dumps(record))
     return folder
 
 

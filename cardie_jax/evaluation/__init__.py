@@ -1,0 +1,1 @@
+"""Scores several methods on one set of photos, and compares them."""
