@@ -16,13 +16,12 @@ from PIL import BmpImagePlugin, Image, ImageSequence
 from PIL.ExifTags import IFD, Base, Interop
 
 from cardie_jax.errors import UserError
-from cardie_jax.files import profiles
+from cardie_jax.files import headers, profiles
 from cardie_jax.files.headers import (
     EXIF_NAME,
     PNG_SIGNATURE,
     TIFF_SIGNATURE,
     Directory,
-    JpegHeader,
     exif_directory,
     hides_its_image,
     png_chunks,
@@ -49,6 +48,8 @@ UNREAD_SUFFIXES = _suffixes(
 )
 IMAGE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
 VIDEO_SUFFIXES = _suffixes("3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv y4m")
+
+NO_VIDEOS = "only enhance, and audit without targets, read videos"
 
 _CONVERT = "convert it to TIFF or PNG"
 _NCLX = re.compile(rb"colrnclx(..)(..)", re.DOTALL)
@@ -167,7 +168,7 @@ def _choose(data: bytes, suffix: str) -> tuple[str, Callable[[bytes], Stored]]:
     if suffix in UNREAD_SUFFIXES:
         raise UnreadableImage(f"{suffix[1:].upper()} files are not read: {_CONVERT}")
     if suffix in VIDEO_SUFFIXES:
-        raise UnreadableImage("only enhance, and audit without targets, read videos")
+        raise UnreadableImage(NO_VIDEOS)
     raise UnreadableImage(f"the content is not an image in a format that is read: {_CONVERT}")
 
 
@@ -239,21 +240,28 @@ def _vips(data: bytes, fail_on: str = "error", *, oriented: bool = False, **opti
 
 def _jpeg(data: bytes) -> Stored:
     """Half the cost of pyvips on small files, and libjpeg's complaint comes back per file."""
-    header = JpegHeader.of(data)
-    height, width, channels = header.shape
-    check_size(width, height)
+    segments, end = headers.split_jpeg(data)
     try:
-        pixels = simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", strict=True)
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+        check_size(width, height)
+        if space in ("CMYK", "YCCK"):
+            simplejpeg.decode_jpeg(data, "CMYK", strict=True)  # libvips would miss a cut.
+            return _vips(data)
+        pixels = simplejpeg.decode_jpeg(data, "GRAY" if space == "Gray" else "RGB", strict=True)
+    except UnreadableImage:
+        raise
     except ValueError as error:
         if re.search("premature|bad Huffman|instead of RST", str(error), re.IGNORECASE):
             raise UnreadableImage(f"the JPEG file is cut short or damaged ({error})") from error
-        tidied = b"".join([data[:2], *header.segments, data[header.end :]])
+        tidied = b"".join([data[:2], *segments, data[end:]])
         if len(tidied) < len(data):
             return _jpeg(tidied)  # Only the first complaint is heard, and it may hide a worse one.
         return _vips(data)  # Trailing bytes and unusual chroma layouts do the picture no harm.
-    if channels == 4:
-        return _vips(data)
-    return _with_exif(Stored(pixels, icc=header.icc), exif_directory(header.exif))
+    # Each part of a profile starts with its own number and the number of parts.
+    parts = sorted(headers.segment_bodies(segments, headers.APP2, headers.ICC_NAME))
+    icc = b"".join(part[2:] for part in parts) if parts and parts[0][1] == len(parts) else None
+    exif = b"".join(headers.segment_bodies(segments, headers.APP1, EXIF_NAME))
+    return _with_exif(Stored(pixels, icc=icc), exif_directory(exif))
 
 
 def _png(data: bytes) -> Stored:

@@ -1,13 +1,13 @@
 """Encodes sRGB pixels, with their metadata and an sRGB profile, and writes them to files."""
 
 import io
+import struct
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import pyvips
 import simplejpeg
 from jaxtyping import Shaped
 from PIL import Image
@@ -145,7 +145,7 @@ def _jpeg(page: Page, metadata: Metadata, quality: int) -> bytes:
     if page.shape[-1] == 1:
         space, chroma = "GRAY", "Gray"
     bare = simplejpeg.encode_jpeg(np.ascontiguousarray(page), quality, space, chroma, fastdct=False)
-    own_jfif = headers.JpegHeader.of(bare).segments[0]
+    own_jfif = headers.split_jpeg(bare)[0][0]
     jfif = [segment for segment in metadata.jpeg_segments if segment[1] == own_jfif[1]]
     segments = [
         # A default JFIF segment would hide the resolution that EXIF states.
@@ -159,17 +159,26 @@ def _jpeg(page: Page, metadata: Metadata, quality: int) -> bytes:
 
 
 def _png(page: Page, metadata: Metadata) -> bytes:
-    spaces = ("b-w", "grey16") if page.shape[-1] < 3 else ("srgb", "rgb16")
-    image = pyvips.Image.new_from_array(page, interpretation=spaces[page.itemsize - 1])
-    bare = image.pngsave_buffer(keep="none", bitdepth=8 * page.itemsize)
+    """Differences along rows, through libdeflate: several times faster than libpng's default."""
+    from imagecodecs import deflate_encode
+
+    height, width, channels = page.shape
+    values = np.ascontiguousarray(page, ">" + page.dtype.str[1:]).view(np.uint8).reshape(height, -1)
+    rows, pixel = np.ones((height, 1 + values.shape[1]), np.uint8), channels * page.itemsize
+    rows[:, 1 : 1 + pixel] = values[:, :pixel]  # Each row starts with its filter's number, 1.
+    np.subtract(values[:, pixel:], values[:, :-pixel], out=rows[:, 1 + pixel :])
+    data = bytes(deflate_encode(rows, level=1))
+    kind = (0, 4, 2, 6)[channels - 1]
     chunks = [
-        png_chunk(b"IHDR", dict(headers.png_chunks(bare, header_only=True))[b"IHDR"]),
+        png_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 8 * page.itemsize, kind)),
         png_chunk(b"iCCP", b"sRGB\0\0" + zlib.compress(_profile(page))),
         png_chunk(b"eXIf", metadata.exif) if metadata.exif else b"",
         png_chunk(b"iTXt", XMP_CHUNK + bytes(4) + metadata.xmp) if metadata.xmp else b"",
         *metadata.png_chunks,
+        *(png_chunk(b"IDAT", data[at : at + 2**20]) for at in range(0, len(data), 2**20)),
+        png_chunk(b"IEND", b""),
     ]
-    return b"".join([headers.PNG_SIGNATURE, *chunks, memoryview(bare)[bare.index(b"IDAT") - 4 :]])
+    return b"".join([headers.PNG_SIGNATURE, *chunks])
 
 
 def _tiff(pages: Sequence[Page], metadata: Metadata) -> bytes:

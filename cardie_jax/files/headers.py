@@ -19,7 +19,6 @@ DAMAGED_TAGS = struct.error, OverflowError, ValueError, IndexError
 """The exceptions that reading a damaged directory raises."""
 
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xff]")
-_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _CR2 = b"II*\x00\x10\x00\x00\x00CR\x02"
 _SENSOR_PHOTOMETRICS = 32803, 34892  # A colour filter array, and DNG's linear raw.
 _TAG_TYPES = dict(enumerate("B B H I 2I b B h i 2i f d I".split(), 1)) | {16: "Q", 18: "Q"}  # noqa: SIM905
@@ -150,43 +149,18 @@ def hides_its_image(tiff: bytes) -> bool:
     )
 
 
-class JpegHeader(NamedTuple):
-    """The segments before a JPEG's pixels, and the offset at which they end."""
+def split_jpeg(jpeg: bytes) -> tuple[list[bytes], int]:
+    """The segments before the pixels, without stray bytes between them, and the pixels' offset."""
+    segments, at = [], 2
+    while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[0] != b"\xff\xda":
+        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+        segments.append(jpeg[marker.start() : at])
+    return segments, marker.start() if marker else at
 
-    segments: list[bytes]
-    """Each with its marker and length, and without any stray bytes between them."""
-    end: int
 
-    @classmethod
-    def of(cls, jpeg: bytes) -> "JpegHeader":
-        """Splits a file's header into segments."""
-        segments, at = [], 2
-        while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[0] != b"\xff\xda":
-            at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
-            segments.append(jpeg[marker.start() : at])
-        return cls(segments, marker.start() if marker else at)
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """The height, the width and the number of channels."""
-        return struct.unpack_from(">HHB", next(s for s in self.segments if s[1] in _FRAMES), 5)
-
-    @property
-    def icc(self) -> bytes | None:
-        """The colour profile, if all of its numbered parts are there."""
-        parts = sorted(self.bodies(APP2, ICC_NAME))
-        return b"".join(part[2:] for part in parts) if parts and parts[0][1] == len(parts) else None
-
-    @property
-    def exif(self) -> bytes:
-        """The EXIF data, from its TIFF header on."""
-        return b"".join(self.bodies(APP1, EXIF_NAME))
-
-    def bodies(self, marker: int, name: bytes) -> list[bytes]:
-        """The content, after `name`, of the segments that have this marker and name."""
-        return [
-            s[4 + len(name) :] for s in self.segments if s[1] == marker and s.startswith(name, 4)
-        ]
+def segment_bodies(segments: list[bytes], marker: int, name: bytes) -> list[bytes]:
+    """The content, after `name`, of the JPEG segments that have this marker and name."""
+    return [s[4 + len(name) :] for s in segments if s[1] == marker and s.startswith(name, 4)]
 
 
 def jpeg_segments(marker: int, name: bytes, body: bytes) -> bytes:

@@ -16,7 +16,7 @@ from PIL.ExifTags import IFD, Base, Interop
 
 from cardie_jax.files import headers
 from cardie_jax.files.decoders import open_vips, vips_field
-from cardie_jax.files.headers import Directory, JpegHeader, exif_directory
+from cardie_jax.files.headers import Directory, exif_directory
 
 XMP_SEGMENT = b"http://ns.adobe.com/xap/1.0/\0"
 XMP_CHUNK = b"XML:com.adobe.xmp\0"
@@ -64,9 +64,10 @@ def descriptive_tags(directory: Directory) -> headers.Tags:
 
 def _as_stored(data: bytes) -> Metadata:
     if data.startswith(b"\xff\xd8"):
-        header = JpegHeader.of(data)
-        xmp = next(iter(header.bodies(headers.APP1, XMP_SEGMENT)), b"")
-        return Metadata(header.exif, xmp, tuple(filter(_KEPT_SEGMENTS.match, header.segments)))
+        segments, _ = headers.split_jpeg(data)
+        exif = b"".join(headers.segment_bodies(segments, headers.APP1, headers.EXIF_NAME))
+        xmp = next(iter(headers.segment_bodies(segments, headers.APP1, XMP_SEGMENT)), b"")
+        return Metadata(exif, xmp, tuple(filter(_KEPT_SEGMENTS.match, segments)))
     if data.startswith(headers.PNG_SIGNATURE):
         return _of_png(data)
     if first := exif_directory(data):  # TIFF, and most camera raw.

@@ -1,0 +1,85 @@
+"""`enhance` on videos and on PNG files, as whole processes."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+from benchmarks.harness import Row, time_command, time_process
+from benchmarks.photos import folder, originals
+from cardie_jax.files.encoding import QUALITY
+from cardie_jax.files.video_writing import encoder_options
+
+_ROOT = Path("runs/benchmarks")
+_RECODE = """
+import sys, av
+with av.open(sys.argv[1]) as source, av.open(sys.argv[2], "w") as result:
+    video = source.streams.video[0]
+    stream = result.add_stream("libx264", video.average_rate, {"crf": sys.argv[3]})
+    stream.width, stream.height = video.width, video.height
+    video.thread_type = stream.thread_type = "AUTO"
+    for frame in source.decode(video):
+        frame.pict_type = 0
+        result.mux(stream.encode(frame))
+    result.mux(stream.encode(None))
+"""
+
+
+def clip(frames: int, size: tuple[int, int] = (1080, 1920)) -> Path:
+    """A video of pans over dim photos with sensor noise, with a cut every two seconds."""
+    height, width = size
+    path = _ROOT / f"{frames}-{width}x{height}.mp4"
+    if path.exists():
+        return path
+    _ROOT.mkdir(parents=True, exist_ok=True)
+    noise = np.random.default_rng(0).integers(0, 5, (height + 60, width, 3), np.uint8)
+    with av.open(partial := path.with_suffix(".partial"), "w", "mp4") as container:
+        stream = container.add_stream("libx264", 30, {"preset": "veryfast", "crf": "20"})
+        stream.height, stream.width = size
+        for number in range(frames):
+            shot, step = divmod(number, 60)
+            if not step:
+                scene = cv2.resize(originals()[shot % len(originals())], (width + 240, height)) // 2
+            pixels = scene[:, 4 * step : 4 * step + width] + noise[step : step + height]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode(None))
+    return partial.replace(path)
+
+
+def video() -> Iterator[Row]:
+    """Beside decoding and encoding alone, with the same encoder and quality.
+
+    A brighter video costs its encoder more, so each peer recodes our own result.
+    """
+    source, rate_factor = clip(240), encoder_options("libx264", QUALITY)["crf"]
+    for operator in "none", "auto_gamma":
+        with tempfile.TemporaryDirectory() as scratch:
+            flags = f"--config.inputs={source}", f"--config.operator={operator}"
+            command = "-m", "cardie_jax.main", "--config=enhance", f"--workdir={scratch}/run"
+            ours = time_process(*command, *flags)
+            result = Path(scratch, "run/images", source.name)
+            theirs = time_process("-c", _RECODE, result, f"{scratch}/peer.mp4", rate_factor)
+        work = f"`enhance` of 240 frames of 1080p, `{operator}`"
+        yield Row(work, "Decoding and encoding alone", ours, theirs, 0.7, 0.9)
+
+
+def video_memory() -> Iterator[Row]:
+    """The peak memory of a short video and of one ten times as long."""
+    for frames in 600, 6000:
+        ours = time_command("enhance", 0, inputs=clip(frames, (180, 320)), operator="auto_gamma")
+        yield Row(f"`enhance` of {frames:,} frames of 320×180", "", ours)
+
+
+def png() -> Iterator[Row]:
+    """The format of most restoration sets, in which compression weighs most."""
+    inputs = folder(500, (400, 600), suffix=".png") / "inputs"
+    with tempfile.TemporaryDirectory() as out:
+        theirs = time_process("-m", "benchmarks.plain_folders", "enhance", inputs, out)
+    ours = time_command("enhance", inputs=inputs, operator="reinhard_devlin")
+    yield Row("`enhance` of 500 PNGs of 600×400", "OpenCV", ours, theirs)
+
+
+BENCHMARKS = [video, video_memory, png]
