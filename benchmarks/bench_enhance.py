@@ -28,6 +28,14 @@ with av.open(sys.argv[1]) as source, av.open(sys.argv[2], "w") as result:
 """
 
 
+def _mosaic(seed: int, height: int, width: int) -> np.ndarray:
+    """Photos side by side, which have a camera's detail, unlike one photo enlarged."""
+    rng, grid = np.random.default_rng(seed), (-(-height // 360), -(-width // 540))
+    chosen = rng.integers(len(originals()), size=grid)
+    rows = [np.hstack([cv2.resize(originals()[n], (540, 360)) for n in row]) for row in chosen]
+    return np.vstack(rows)[:height, :width]
+
+
 def clip(frames: int, size: tuple[int, int] = (1080, 1920)) -> Path:
     """A video of pans over dim photos with sensor noise, with a cut every two seconds."""
     height, width = size
@@ -42,7 +50,7 @@ def clip(frames: int, size: tuple[int, int] = (1080, 1920)) -> Path:
         for number in range(frames):
             shot, step = divmod(number, 60)
             if not step:
-                scene = cv2.resize(originals()[shot % len(originals())], (width + 240, height)) // 2
+                scene = _mosaic(shot, height, width + 240) // 2
             pixels = scene[:, 4 * step : 4 * step + width] + noise[step : step + height]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode(None))

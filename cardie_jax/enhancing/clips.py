@@ -4,6 +4,7 @@ An adaptive operator decides a few times a second, and renders each frame with a
 its decisions. The mean starts afresh at a cut, and catches up quickly when the light changes.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -13,10 +14,11 @@ import jax
 import numpy as np
 from jaxtyping import Shaped
 
-from cardie_jax.enhancing.operators import Decision, Operator
+from cardie_jax.enhancing.adapters import Operator, RouterOperator
 from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.files.video import Clip, Frame
 from cardie_jax.files.video_writing import write_video
+from cardie_jax.imaging.operators.patches import Decision
 from cardie_jax.imaging.picture import Box
 
 _DECIDING_INTERVAL = 0.2
@@ -26,6 +28,10 @@ _LIGHT_CONSTANT = 0.1
 """A change of light by this share ages the means as much as one time constant does."""
 _LIGHT_DRIFT = 0.25
 """The change of light in a second that a pan over a smooth gradient can also cause."""
+_ROUTER_SLOWNESS = 5
+"""A router's choice can change a picture by a hundred levels, so its weights follow more slowly."""
+
+_Job = tuple[Frame, Callable[[], np.ndarray], Decision]
 
 
 def enhance_clip(
@@ -50,16 +56,15 @@ def enhance_clip(
         threads: The threads that render; 0 means one per core.
     """
     clip = Clip(source)
-    box, smoother = clip.picture_box(), DecisionSmoother()
+    box, smoother = clip.picture_box(), DecisionSmoother(isinstance(operator, RouterOperator))
 
-    def decide(frame: Frame) -> tuple[Frame, Decision]:
-        return frame, smoother.follow(
-            frame, lambda: operator.decide(clip.pixels(frame.stored)[box])
-        )
+    def decide(frame: Frame) -> _Job:
+        read = functools.cache(lambda: clip.pixels(frame.stored))
+        return frame, read, smoother.follow(frame, lambda: operator.decide(read()[box]))
 
-    def render(job: tuple[Frame, Decision]) -> Any:
-        frame, decision = job
-        pixels = clip.pixels(frame.stored)
+    def render(job: _Job) -> Any:
+        frame, read, decision = job
+        pixels = read()
         result = operator.render(decision, pixels[box], name=f"{name}#{frame.number:06}")
         return writer.prepare(_pasted(result, pixels, box), like=frame.stored)
 
@@ -88,7 +93,8 @@ def _pasted(
 class DecisionSmoother:
     """Two exponential means in a row, so that a step in the decisions starts and ends gently."""
 
-    def __init__(self) -> None:
+    def __init__(self, routed: bool = False) -> None:
+        self._routed = routed
         self._stages: list[Decision] = []
         """The latest decision, its mean, and the mean of that."""
         self._seconds = 0.0
@@ -102,15 +108,19 @@ class DecisionSmoother:
             self._stages, self._age = [decide()] * 3, 0
             return self._stages[-1]
         relighting = max(frame.relighting - _LIGHT_DRIFT * elapsed, 0)
-        step = elapsed / _TIME_CONSTANT + relighting / _LIGHT_CONSTANT
-        self._age += step
+        by_time, by_light = elapsed / _TIME_CONSTANT, relighting / _LIGHT_CONSTANT
+        self._age += by_time + by_light
         if self._age >= _DECIDING_INTERVAL / _TIME_CONSTANT:
             self._stages[0], self._age = decide(), 0
-        weight = -math.expm1(-step)
+        weights: Any = -math.expm1(-by_time - by_light)
+        if self._routed:  # For each enhancer, a router decides a share and that enhancer's values.
+            slower = -math.expm1(-by_time / _ROUTER_SLOWNESS - by_light)
+            weights = dict.fromkeys(self._stages[0], (slower, weights))
         for stage in 1, 2:
-            self._stages[stage] = jax.tree.map(
-                lambda mean, new: mean + weight * (new - mean),
-                self._stages[stage],
-                self._stages[stage - 1],
-            )
+            old, new = self._stages[stage], self._stages[stage - 1]
+            self._stages[stage] = jax.tree.map(_moved, weights, old, new)
         return self._stages[-1]
+
+
+def _moved(weight: float, mean: Decision, latest: Decision) -> Decision:
+    return jax.tree.map(lambda old, new: old + weight * (new - old), mean, latest)

@@ -167,7 +167,7 @@ def _png(page: Page, metadata: Metadata) -> bytes:
     rows, pixel = np.ones((height, 1 + values.shape[1]), np.uint8), channels * page.itemsize
     rows[:, 1 : 1 + pixel] = values[:, :pixel]  # Each row starts with its filter's number, 1.
     np.subtract(values[:, pixel:], values[:, :-pixel], out=rows[:, 1 + pixel :])
-    data = bytes(deflate_encode(rows, level=1))
+    data = bytes(deflate_encode(rows, level=1))  # type: ignore[arg-type]
     kind = (0, 4, 2, 6)[channels - 1]
     chunks = [
         png_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 8 * page.itemsize, kind)),

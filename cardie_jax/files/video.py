@@ -1,6 +1,7 @@
-"""Reads a video through PyAV as upright RGB frames, and finds the cuts between its shots."""
+"""Reads a video through PyAV as upright RGB frames, each marked if it starts a shot."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -9,14 +10,16 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Shaped, UInt16
+from jaxtyping import Shaped
 
 from cardie_jax.files.decoders import UnreadableImage, check_size
 from cardie_jax.files.profiles import HDR_TRANSFERS, UNSPECIFIED, cicp_problem
 from cardie_jax.imaging.picture import Box, common_box
+from cardie_jax.imaging.shots import ChangeTracker
+from cardie_jax.imaging.ycbcr import LUMA_WEIGHTS, Coding, planes_to_rgb
 
 if TYPE_CHECKING:
-    from av import Packet, VideoFrame, VideoStream
+    from av import Packet, VideoFormat, VideoFrame, VideoStream
 
 BT709, _BT601 = 1, 6
 """H.273's code points for the two usual colour matrices."""
@@ -28,10 +31,6 @@ _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mxf,ogg,asf,yuv4mpegpipe"
 """FFmpeg would also open playlists, which name other files and addresses."""
 _CUT_SHORT = "the video is cut short or damaged: copy it again"
 _THUMBNAIL = 16
-_LEAST_CUT = 0.12
-"""The least change between two thumbnails, as a share of their brightness, that can be a cut."""
-_FLOOR = 0.01
-"""Added to levels before they are divided, so that noise on black is no change."""
 _BAR_PROBES = 5
 
 _converters = threading.local()
@@ -108,10 +107,11 @@ class Clip:
 
     def pixels(self, stored: "VideoFrame") -> Shaped[np.ndarray, "h w 3"]:
         """A frame as upright RGB: uint8, or uint16 if the clip has more than 8 bits."""
-        rgb = self._to_rgb(stored, "rgb24" if self.depth <= 8 else DEEP_RGB, self.size)
-        if self.depth > 8 and not stored.format.is_rgb:
-            unused_bits = 16 - self.depth if stored.color_range == FULL_RANGE else 8
-            rgb = rescaled(rgb, 65535 / (65535 >> unused_bits << unused_bits))
+        coding = coding_of(stored.format, self.matrix, stored.color_range)
+        if coding and (stored.width, stored.height) == self.size:
+            rgb = np.asarray(planes_to_rgb(planes_of(stored), coding, self.size[::-1]))
+        else:
+            rgb = self._to_rgb(stored, "rgb24" if self.depth <= 8 else DEEP_RGB, self.size)
         return np.rot90(rgb, self.turns)
 
     def _to_rgb(self, stored: "VideoFrame", kind: str, size: tuple[int, int]) -> np.ndarray:
@@ -215,30 +215,16 @@ def convert(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: An
     return converter.reformat(frame, *size, kind, interpolation=exact, threads=1, **options)
 
 
-def rescaled(rgb: UInt16[np.ndarray, "h w 3"], factor: float) -> UInt16[np.ndarray, "h w 3"]:
-    """Moves white between 65535 and FFmpeg's level for 16-bit RGB, whose low bits are zero."""
-    return np.rint(np.arange(65536) * factor).clip(max=65535).astype(np.uint16).take(rgb)
+def coding_of(kind: "VideoFormat", matrix: int, color_range: int) -> Coding | None:
+    """The coding of a format of three Y′CbCr planes; None for the others, which `convert` takes."""
+    if matrix not in LUMA_WEIGHTS or not re.fullmatch(r"yuvj?4\d\dp(\d+le)?", kind.name):
+        return None
+    full_range = color_range == FULL_RANGE or kind.name.startswith("yuvj")
+    block = 4 // kind.chroma_height(4), 4 // kind.chroma_width(4)
+    return Coding(matrix, full_range, kind.components[0].bits, block)
 
 
-class ChangeTracker:
-    """Tells cuts and changes of light from motion, by the thumbnails of successive frames."""
-
-    def __init__(self) -> None:
-        self._last: np.ndarray | None = None
-        self._motion = 0.0
-
-    def follow(self, thumbnail: Float[np.ndarray, "h w 3"]) -> tuple[bool, float]:
-        """`Frame.starts_shot` and `Frame.relighting` for the next thumbnail, which is on [0, 1].
-
-        A cut is a change that is large, and far above the recent motion. A change of light moves
-        nearly all the lit pixels one way, whereas motion brightens some and darkens others.
-        """
-        last, self._last = self._last, thumbnail
-        if last is None:
-            return True, 0.0
-        change = np.abs(thumbnail - last).mean() / ((thumbnail + last).mean() / 2 + _FLOOR)
-        is_cut = bool(change > max(_LEAST_CUT, 3 * self._motion))
-        self._motion = (self._motion + change) / 2
-        ratios = np.log((thumbnail + _FLOOR) / (last + _FLOOR))[thumbnail + last > _FLOOR]
-        low, high = np.quantile(ratios, [0.15, 0.85]) if ratios.size else (0, 0)
-        return is_cut, float(max(low, -high, 0))
+def planes_of(frame: Any) -> list[Shaped[np.ndarray, "rows columns"]]:
+    """Views of a planar `VideoFrame`, with the padding at the end of each row."""
+    dtype = np.uint8 if frame.format.components[0].bits <= 8 else np.uint16
+    return [np.frombuffer(plane, dtype).reshape(plane.height, -1) for plane in frame.planes]

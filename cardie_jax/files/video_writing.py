@@ -15,12 +15,14 @@ from cardie_jax.files.video import (
     FULL_RANGE,
     LIMITED_RANGE,
     Clip,
+    coding_of,
     convert,
     frame_rate,
+    planes_of,
     pyav,
-    rescaled,
 )
 from cardie_jax.files.writing import atomic
+from cardie_jax.imaging.ycbcr import rgb_to_planes
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame
@@ -132,13 +134,14 @@ class VideoWriter:
         """Upright RGB as a frame to `write`, with the timing of `like`. Any thread may call it."""
         stored = np.ascontiguousarray(np.rot90(pixels, -self._clip.turns))
         video, frames = self._video, pyav().VideoFrame
-        if stored.dtype == np.uint8:
-            rgb = frames.from_numpy_buffer(stored, "rgb24")
+        if coding := coding_of(video.format, self._matrix, video.color_range):
+            frame = frames(*self._clip.size, video.pix_fmt)
+            for plane, values in zip(planes_of(frame), rgb_to_planes(stored, coding), strict=True):
+                plane[:, : values.shape[1]] = values
         else:
-            stored = stored if video.format.is_rgb else rescaled(stored, 256 / 257)
-            rgb = frames.from_ndarray(stored, DEEP_RGB)
-        rgb.colorspace = self._matrix
-        frame = convert(rgb, video.pix_fmt, self._clip.size, dst_color_range=video.color_range)
+            rgb = frames.from_ndarray(stored, "rgb24" if stored.dtype == np.uint8 else DEEP_RGB)
+            rgb.colorspace = self._matrix
+            frame = convert(rgb, video.pix_fmt, self._clip.size, dst_color_range=video.color_range)
         frame.pts, frame.time_base, frame.duration = like.pts, self._tick, like.duration
         return frame
 

@@ -90,7 +90,7 @@ def test_colours_are_read_rightly_and_the_identity_keeps_them(tmp_path, pix_fmt,
     for before, after in zip(decoded(source), decoded(output), strict=True):
         assert (after.colorspace, after.color_range) == (before.colorspace, before.color_range)
         for old, new in zip(planes_of(before), planes_of(after), strict=True):
-            np.testing.assert_allclose(new, old, atol=1)
+            np.testing.assert_allclose(new, old, atol=0 if "10" in pix_fmt else 1)
 
 
 def test_ten_bits_keep_their_levels(tmp_path):
@@ -114,6 +114,23 @@ def test_other_containers_and_codecs_keep_their_frames(tmp_path, photo, name, co
     source = save_video(tmp_path / name, pan(photo, 8), codec=codec, options=options)
     written = enhanced(source, Spy())
     assert (written.name, len(decoded(written))) == (output, 8)
+
+
+@pytest.mark.parametrize(
+    ("codec", "pix_fmt"),
+    [("ffv1", "bgr0"), ("ffv1", "gray"), ("rawvideo", "nv12"), ("mjpeg", "yuvj420p")],
+)
+def test_other_pixel_formats_keep_their_colours(tmp_path, codec, pix_fmt):
+    with av.open(source := tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream(codec, 25, width=64, height=48, pix_fmt=pix_fmt)
+        frame = av.VideoFrame.from_ndarray(flat((200, 40, 30), (48, 64)), "rgb24")
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    before, after = Spy(), Spy()
+    enhanced(enhanced(source, before).rename(tmp_path / "b.mkv"), after)
+    np.testing.assert_allclose(
+        before.frames[0][9, 9], 87 if pix_fmt == "gray" else (200, 40, 30), atol=2
+    )
+    np.testing.assert_allclose(after.frames, before.frames, atol=2)
 
 
 def test_tags_are_kept_unless_refused(tmp_path, photo):
