@@ -37,21 +37,26 @@ def _mosaic(seed: int, height: int, width: int) -> np.ndarray:
 
 
 def clip(frames: int, size: tuple[int, int] = (1080, 1920)) -> Path:
-    """A video of pans over dim photos with sensor noise, with a cut every two seconds."""
+    """A video of pans over dim photos with sensor noise, with a cut every two seconds.
+
+    Its bit rate is a phone's: 17 Mbit/s at 1080p.
+    """
     height, width = size
     path = _ROOT / f"{frames}-{width}x{height}.mp4"
     if path.exists():
         return path
     _ROOT.mkdir(parents=True, exist_ok=True)
-    noise = np.random.default_rng(0).integers(0, 5, (height + 60, width, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 12, (2 * height, width, 1), np.uint8)
     with av.open(partial := path.with_suffix(".partial"), "w", "mp4") as container:
-        stream = container.add_stream("libx264", 30, {"preset": "veryfast", "crf": "20"})
+        stream = container.add_stream(
+            "libx264", 30, {"preset": "veryfast", "b": str(8 * height * width)}
+        )
         stream.height, stream.width = size
         for number in range(frames):
             shot, step = divmod(number, 60)
             if not step:
                 scene = _mosaic(shot, height, width + 240) // 2
-            pixels = scene[:, 4 * step : 4 * step + width] + noise[step : step + height]
+            pixels = scene[:, 4 * step : 4 * step + width] + noise[97 * step % height :][:height]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode(None))
     return partial.replace(path)

@@ -185,17 +185,20 @@ def duration(stream: Any) -> float:
 def _decoded(
     stream: Any, other_packet: Callable[["Packet"], None] | None
 ) -> Iterator["VideoFrame"]:
-    """FFmpeg ends a cut-off file quietly, so the packets must reach the duration in its header."""
-    end = 0.0
+    """FFmpeg ends a cut-off file quietly, so it must have its header's frames, or its duration."""
+    end, count = 0.0, 0
     for packet, decoded in _packets(stream):
         if packet.is_corrupt or any(stored.is_corrupt for stored in decoded):
             raise UnreadableImage(_CUT_SHORT)
-        if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+        start = packet.dts if packet.pts is None else packet.pts
+        if start is not None and packet.stream.type != "data":  # One timecode spans a whole clip.
             end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
-        if other_packet and packet.size and packet.stream.index != stream.index:
+        if packet.stream.index == stream.index:
+            count += packet.size > 0
+        elif other_packet and packet.size:
             other_packet(packet)
         yield from decoded
-    if end < duration(stream) - 0.1 - 1 / frame_rate(stream):
+    if not 0 < stream.frames <= count and end < duration(stream) - 0.1 - 1 / frame_rate(stream):
         raise UnreadableImage(_CUT_SHORT)
 
 

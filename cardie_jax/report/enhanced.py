@@ -15,7 +15,7 @@ from cardie_jax.report.page import Gallery, Page, Picture, Reported, Section
 from cardie_jax.report.wording import skipped_findings, skipped_section
 from cardie_jax.wording import count, listing
 
-_SHOWN = 6
+_SHOWN = 5
 
 
 @dataclasses.dataclass

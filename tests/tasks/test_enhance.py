@@ -90,6 +90,17 @@ def test_each_file_has_an_output_of_its_own(tmp_path):
     assert (outputs.str.casefold().nunique(), outputs["b.gif"]) == (6, "b.png")
 
 
+def test_a_later_run_leaves_no_result_for_an_input_that_is_gone(tmp_path):
+    for name in "abc":
+        save(tmp_path / f"in/{name}.png", flat(9))
+    settings = {"inputs": tmp_path / "in", "operator": "none"}
+    assert cardie("enhance", tmp_path / "out", **settings) == 0
+    (tmp_path / "in/a.png").unlink()
+    (tmp_path / "in/b.png").write_bytes(b"damaged")
+    assert cardie("enhance", tmp_path / "out", **settings) == 0
+    assert [path.name for path in (tmp_path / "out/images").iterdir()] == ["c.png"]
+
+
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><a tiff:Orientation="6" xmp:Rating="5"/></x:xmpmeta>'
 
 
