@@ -90,10 +90,16 @@ py_library(
 )
 
 py_library(
+    name = "evaluation",
+    srcs = glob(["cardie_jax/evaluation/**/*.py"]),
+    deps = [":experiments"],
+)
+
+py_library(
     name = "report",
     srcs = glob(["cardie_jax/report/**/*.py"]),
     data = glob(["cardie_jax/report/templates/**"]),
-    deps = [":experiments"],
+    deps = [":evaluation"],
 )
 
 py_library(

@@ -24,7 +24,7 @@ parity: .venv-parity/.ready
 .venv-parity/.ready: setup.py
 	$(PYTHON) -m venv .venv-parity
 	.venv-parity/bin/pip install -q -e '.[parity]'
-	.venv-parity/bin/pip install -q --no-deps yolov5==7.0.14
+	.venv-parity/bin/pip install -q --no-deps yolov5==7.0.14 lpips==0.1.4 pyiqa==0.1.16
 	touch $@
 
 benchmarks: $(VENV)/.benchmarks

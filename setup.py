@@ -4,12 +4,12 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-ONNX = ["jax2onnx==0.13.0", "onnxruntime>=1.23"]  # Later jax2onnx needs an older Orbax.
-VIDEO = ["av>=16"]
+ONNX = ["onnx>=1.17", "onnxruntime>=1.23"]
+VIDEO = ["av>=18"]
 
 setup(
     name="cardie_jax",
-    version="0.1.0",
+    version="0.2.0",
     description="Audit, rebalance and stress-test image-enhancement data, in JAX.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -68,6 +68,7 @@ setup(
             "hypothesis",
             "import-linter",
             "ipykernel",
+            "markdown-it-py",
             "moto[server]",
             "mypy",
             "nbclient",

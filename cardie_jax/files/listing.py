@@ -9,11 +9,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from cardie_jax.errors import require
-from cardie_jax.files.decoders import IMAGE_SUFFIXES, is_video
+from cardie_jax.files.decoders import IMAGE_SUFFIXES, NO_VIDEOS, is_video
 from cardie_jax.files.ledger import RUN_RECORD, written_in
 from cardie_jax.files.paths import as_path, is_remote, list_remote
 
-_NO_VIDEOS = "only enhance, and audit without targets, read videos"
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
@@ -67,7 +66,7 @@ def list_images(
                 if (printable := name.encode(errors="backslashreplace").decode()) != name:
                     skipped.append(Skipped(printable, "the name is not valid UTF-8: rename it"))
                 elif is_video(name) and not videos:
-                    skipped.append(Skipped(name, _NO_VIDEOS))
+                    skipped.append(Skipped(name, NO_VIDEOS))
                 else:
                     names.append(name)
     cause = "".join(f" ({name}: {reason})" for name, reason in skipped[:1])
