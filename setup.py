@@ -22,7 +22,6 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "flax>=0.12.4",
-        "faster-coco-eval>=1.8",
         "filelock>=3.13",
         "grain>=0.2.19",
         "hdbscan>=0.8.40",
