@@ -64,7 +64,7 @@ def write_video(
             container.metadata.update(tags)
             writer = VideoWriter(container, clip, source, quality, keep_metadata)
             yield writer
-            writer.write(None)
+            writer.finish()
     except av.FFmpegError as error:
         if isinstance(error, OSError):
             raise
@@ -80,7 +80,8 @@ class VideoWriter:
         self, container: Any, clip: Clip, source: Any, quality: int, keep_metadata: bool
     ) -> None:
         self._container, self._clip, self._tick = container, clip, source.time_base
-        self._durations: dict[int | None, int] = {}
+        self._durations: dict[Any, int] = {}
+        self._end = source.duration and (source.start_time or 0) + source.duration
         self._video = self._add_video(source, quality)
         self._copies = {source.index: self._video}
         for stream in (*source.container.streams.audio, *source.container.streams.subtitles):
@@ -103,6 +104,8 @@ class VideoWriter:
         stream.width, stream.height = self._clip.size
         stream.pix_fmt = _pixel_format(first, stream.codec_context.codec)
         stream.thread_type = "AUTO"
+        if source.average_rate != source.base_rate:  # MP4 loses reordered frames' own durations.
+            stream.codec_context.max_b_frames = 0
         stream.color_primaries, stream.color_trc = first.color_primaries, first.color_trc
         stream.colorspace, stream.color_range = first.colorspace, first.color_range
         self._matrix = self._clip.matrix
@@ -145,10 +148,18 @@ class VideoWriter:
         frame.pts, frame.time_base, frame.duration = like.pts, self._tick, like.duration
         return frame
 
-    def write(self, frame: "VideoFrame | None") -> None:
-        """Encodes the next frame; None finishes the video."""
-        if frame is not None:
-            self._durations[frame.pts] = frame.duration
+    def write(self, frame: "VideoFrame") -> None:
+        """Encodes the next frame."""
+        self._durations[frame.pts] = frame.duration
+        self._encode(frame)
+
+    def finish(self) -> None:
+        """Writes the frames that the encoder still holds; the last lasts until the source's end."""
+        if self._end and self._durations and (last := max(self._durations)) < self._end:
+            self._durations[last] = self._end - last
+        self._encode(None)
+
+    def _encode(self, frame: "VideoFrame | None") -> None:
         for packet in self._video.encode(frame):
             packet.duration = self._durations.pop(packet.pts, 0)
             self._container.mux(packet)

@@ -11,7 +11,7 @@ from cardie_jax.enhancing.operators import Operator
 from cardie_jax.imaging.sampling import pick_sample
 from cardie_jax.tasks.enhance import enhance
 from tests.support import ROUTER_V1, flat, save, scene
-from tests.videos import decoded, pan, planes_of, save_video
+from tests.videos import LOSSLESS, decoded, pan, planes_of, save_video
 
 
 class Spy(Operator):
@@ -91,6 +91,17 @@ def test_colours_are_read_rightly_and_the_identity_keeps_them(tmp_path, pix_fmt,
         assert (after.colorspace, after.color_range) == (before.colorspace, before.color_range)
         for old, new in zip(planes_of(before), planes_of(after), strict=True):
             np.testing.assert_allclose(new, old, atol=0 if "10" in pix_fmt else 1)
+
+
+@pytest.mark.parametrize("options", [LOSSLESS, {"crf": "10"}])
+def test_long_pauses_between_frames_keep_the_duration(tmp_path, photo, rng, options):
+    for length in range(3, 9):
+        times = np.cumsum([0, *rng.choice([40, 500, 3000], length)]).tolist()
+        source = save_video(tmp_path / "a.mp4", pan(photo, length), times=times, options=options)
+        with av.open(source) as before, av.open(enhanced(source, Spy())) as after:
+            shown = [frame.time for frame in before.decode(video=0)]
+            assert [frame.time for frame in after.decode(video=0)] == shown
+            assert after.duration == before.duration or before.duration <= 1e6 * shown[-1]
 
 
 def test_ten_bits_keep_their_levels(tmp_path):
