@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from cardie_jax.files.decoders import Stored
 from cardie_jax.files.reading import Photo, to_photo
+from cardie_jax.files.stored import Stored
 from cardie_jax.files.video import Clip, duration
 
 _INTERVAL = 1.0

@@ -13,12 +13,13 @@ from cardie_jax.data.frames import SampledFrame, sample_frames
 from cardie_jax.data.pairing import pair_folders
 from cardie_jax.data.registration import register_pair
 from cardie_jax.errors import require
-from cardie_jax.files.decoders import UnreadableImage, is_video
-from cardie_jax.files.listing import Skipped, list_images, skipped_table
+from cardie_jax.files.decoders import is_video
+from cardie_jax.files.listing import Skipped, list_images, skipped_table, split_suffix
 from cardie_jax.files.parallel import map_images, progress, refuse_skipped, require_some
 from cardie_jax.files.paths import as_path, stamp_all
 from cardie_jax.files.reading import Photo, read_photo
 from cardie_jax.files.scales import check_scale
+from cardie_jax.files.stored import UnreadableImage
 from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.picture import picture_mask
 
@@ -65,11 +66,12 @@ class PairSettings(ReadSettings):
 
 
 class Source:
-    """The images that `settings` point to.
+    """The images that `settings` point to. It stops a set that is on another scale than `white`.
 
     Attributes:
+        inputs: The folder of inputs; for one file, the folder that holds it.
         names: The sorted paths below `inputs` of the images to read.
-        targets: The path below `targets` of each one's target; empty without targets.
+        targets: The path below `targets` of each input's target; empty without targets.
         shots: For each name that is a video's frame, a label that its whole shot shares.
         skipped: The files left out so far.
     """
@@ -92,6 +94,8 @@ class Source:
     def _find_files(self, videos: bool) -> tuple[list[str], list[Skipped]]:
         if self.inputs.is_file():
             return [self._single_file()], []
+        if split_suffix(self.inputs.name)[1] or is_video(self.inputs.name):
+            require(self.inputs.is_dir(), f"There is no file {self.inputs}: check its path.")
         if not self.settings.targets:
             return list_images(self.inputs, videos=videos)
         self.targets, skipped = pair_folders(self.inputs, self._target_folder, self.settings.pair)

@@ -6,16 +6,14 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyvips
 import simplejpeg
-from jaxtyping import Shaped
 from PIL import BmpImagePlugin, Image, ImageSequence
-from PIL.ExifTags import IFD, Base, Interop
+from PIL.ExifTags import Base
 
-from cardie_jax.errors import UserError
 from cardie_jax.files import headers, profiles
 from cardie_jax.files.headers import (
     EXIF_NAME,
@@ -26,9 +24,18 @@ from cardie_jax.files.headers import (
     hides_its_image,
     png_chunks,
 )
+from cardie_jax.files.stored import (
+    MAX_PIXELS,
+    Stored,
+    UnreadableImage,
+    check_size,
+    split_alpha,
+    stretched,
+    with_cicp,
+    with_exif,
+    with_nclx,
+)
 from cardie_jax.imaging.color import white
-
-MAX_PIXELS = 300_000_000
 
 
 def _suffixes(names: str) -> frozenset[str]:
@@ -54,29 +61,6 @@ NO_VIDEOS = "only enhance, and audit without targets, read videos"
 _CONVERT = "convert it to TIFF or PNG"
 _NCLX = re.compile(rb"colrnclx(..)(..)", re.DOTALL)
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _CMYK, _CIELAB, _ICCLAB = 0, 1, 2, 3, 5, 8, 9
-
-
-class UnreadableImage(UserError):
-    """One file cannot be used. The message is the reason, without the file's name."""
-
-
-class Stored(NamedTuple):
-    """A decoded page or frame, before orientation and colour management."""
-
-    pixels: Shaped[np.ndarray, "h w channels"]
-    """One channel for grey, three for RGB, four for CMYK."""
-    alpha: Shaped[np.ndarray, "h w"] | None = None
-    icc: bytes | None = None
-    """The embedded profile, or one for the colour space that the file states in another way."""
-    orientation: int = 1
-    full_scale: bool = False
-    """Whether the white level is known, so that the setting `white` does not apply."""
-    duration: float | None = None
-    """The milliseconds for which an animation shows this frame."""
-
-    @property
-    def grey(self) -> bool:
-        return self.pixels.shape[-1] == 1
 
 
 def is_video(name: str) -> bool:
@@ -172,51 +156,6 @@ def _choose(data: bytes, suffix: str) -> tuple[str, Callable[[bytes], Stored]]:
     raise UnreadableImage(f"the content is not an image in a format that is read: {_CONVERT}")
 
 
-def check_size(width: int, height: int) -> None:
-    """Refuses a header that claims more than `MAX_PIXELS`."""
-    if width * height > MAX_PIXELS:
-        raise UnreadableImage(
-            f"the header claims {width}×{height} pixels, above the limit of "
-            f"{MAX_PIXELS // 10**6} megapixels"
-        )
-
-
-def _split_alpha(pixels: np.ndarray, cmyk: bool = False) -> Stored:
-    pixels = np.atleast_3d(pixels)
-    if pixels.dtype.kind != "f" and pixels.dtype not in (np.uint8, np.uint16):
-        raise UnreadableImage(f"pixels of type {pixels.dtype} have no white level: save as 16-bit")
-    colors = 4 if cmyk else 3 if pixels.shape[-1] >= 3 else 1
-    return Stored(pixels[..., :colors], pixels[..., colors] if pixels.shape[-1] > colors else None)
-
-
-def _stretched(values: np.ndarray, peak: int) -> np.ndarray:
-    """Integers whose white is `peak`, on the whole scale of 8 or 16 bits."""
-    dtype = np.uint8 if peak <= 255 else np.uint16
-    return np.rint(values * np.float32(np.iinfo(dtype).max / peak)).astype(dtype)
-
-
-def _with_exif(stored: Stored, exif: Directory | None) -> Stored:
-    """Adds the orientation and, where there is no profile, the colour space that EXIF states."""
-    if exif is None:
-        return stored
-    stored = stored._replace(orientation=exif.integer(Base.Orientation, 1))
-    if stored.icc:
-        return stored
-    camera = exif.child(IFD.Exif)
-    interop = camera and camera.child(IFD.Interop)
-    if interop and (index := interop.tags.get(Interop.InteropIndex)) and index.data[:3] == b"R03":
-        return stored._replace(icc=profiles.adobe_rgb_profile())
-    colors = exif.values(Base.WhitePoint) + exif.values(Base.PrimaryChromaticities)
-    gamma = sum(camera.values(Base.Gamma)[:1]) if camera else 0
-    return stored._replace(icc=profiles.calibrated_profile(colors, gamma, grey=stored.grey))
-
-
-def _with_cicp(stored: Stored, primaries: int, transfer: int) -> Stored:
-    if problem := profiles.cicp_problem(primaries, transfer):
-        raise UnreadableImage(problem)
-    return stored._replace(icc=profiles.cicp_profile(primaries, transfer, grey=stored.grey))
-
-
 def open_vips(data: bytes, **options: Any) -> pyvips.Image:
     """Reads a file's header with libvips, which decodes the pixels on demand."""
     source = pyvips.Source.new_from_memory(data)  # Unlike new_from_buffer, this makes no copy.
@@ -232,10 +171,10 @@ def _vips(data: bytes, fail_on: str = "error", *, oriented: bool = False, **opti
     image = open_vips(data, fail_on=fail_on, **options)
     check_size(image.width, image.height)
     pixels = image.numpy().reshape(image.height, image.width, image.bands)
-    stored = _split_alpha(pixels, image.interpretation == "cmyk")
+    stored = split_alpha(pixels, image.interpretation == "cmyk")
     stored = stored._replace(icc=vips_field(image, "icc-profile-data", None))
     exif = vips_field(image, "exif-data", b"").removeprefix(EXIF_NAME)
-    return stored if oriented else _with_exif(stored, exif_directory(exif))
+    return stored if oriented else with_exif(stored, exif_directory(exif))
 
 
 def _jpeg(data: bytes) -> Stored:
@@ -261,14 +200,14 @@ def _jpeg(data: bytes) -> Stored:
     parts = sorted(headers.segment_bodies(segments, headers.APP2, headers.ICC_NAME))
     icc = b"".join(part[2:] for part in parts) if parts and parts[0][1] == len(parts) else None
     exif = b"".join(headers.segment_bodies(segments, headers.APP1, EXIF_NAME))
-    return _with_exif(Stored(pixels, icc=icc), exif_directory(exif))
+    return with_exif(Stored(pixels, icc=icc), exif_directory(exif))
 
 
 def _png(data: bytes) -> Stored:
     """The chunks that state colour rank as PNG's standard has them: cICP, iCCP, sRGB, the rest."""
     stored, chunks = _vips(data, unlimited=True), dict(png_chunks(data, header_only=True))
     if cicp := chunks.get(b"cICP"):
-        stored = _with_cicp(stored, *cicp[:2])
+        stored = with_cicp(stored, *cicp[:2])
         if not cicp[3]:
             raise UnreadableImage("its levels have video's limited range: save it with full range")
         return stored
@@ -291,7 +230,7 @@ def _tiff(data: bytes, page: int = 0, directory: Directory | None = None) -> Sto
     stored = stored or _unusual_tiff(data, page)
     if directory.integer(Base.ExtraSamples, 2) == 0:  # The extra channel is not opacity.
         stored = stored._replace(alpha=None)
-    return _with_exif(stored, directory)
+    return with_exif(stored, directory)
 
 
 def _unusual_tiff(data: bytes, index: int) -> Stored:
@@ -311,13 +250,13 @@ def _unusual_tiff(data: bytes, index: int) -> Stored:
     if kind not in (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _CMYK):
         raise ValueError(f"photometric interpretation {kind}")
     packed = bits < 16 and bits != 8
-    stored = _split_alpha(_stretched(values, 2**bits - 1) if packed else values, kind == _CMYK)
+    stored = split_alpha(stretched(values, 2**bits - 1) if packed else values, kind == _CMYK)
     pixels = white(stored.pixels.dtype) - stored.pixels if kind == _MIN_IS_WHITE else stored.pixels
     return stored._replace(pixels=pixels, icc=icc, full_scale=packed)
 
 
 def _from_lab(values: np.ndarray, *, signed: bool) -> Stored:
-    stored = _split_alpha(values)
+    stored = split_alpha(values)
     lab = stored.pixels.astype(np.float32)
     if values.dtype.kind != "f":
         step = 256 ** (values.itemsize - 1)
@@ -330,13 +269,7 @@ def _from_lab(values: np.ndarray, *, signed: bool) -> Stored:
 def _avif(data: bytes) -> Stored:
     stored = _vips(data, oriented=True)._replace(full_scale=True)
     nclx = _NCLX.search(data, 0, data.find(b"mdat"))
-    return _with_nclx(stored, *map(int.from_bytes, nclx.groups())) if nclx else stored
-
-
-def _with_nclx(stored: Stored, primaries: int, transfer: int) -> Stored:
-    """In HEIF an embedded profile outranks the code points, but cannot describe HDR."""
-    outranked = stored.icc and transfer not in profiles.HDR_TRANSFERS
-    return stored if outranked else _with_cicp(stored, primaries, transfer)
+    return with_nclx(stored, *map(int.from_bytes, nclx.groups())) if nclx else stored
 
 
 def _open_heic(data: bytes) -> Any:
@@ -353,16 +286,16 @@ def _heic(data: bytes) -> Stored:
 
 def _heic_image(image: Any) -> Stored:
     check_size(*image.size)
-    stored = _split_alpha(np.array(image))
+    stored = split_alpha(np.array(image))
     stored = stored._replace(icc=image.info.get("icc_profile"), full_scale=True)
     if nclx := image.info.get("nclx_profile"):
-        return _with_nclx(stored, nclx["color_primaries"], nclx["transfer_characteristics"])
+        return with_nclx(stored, nclx["color_primaries"], nclx["transfer_characteristics"])
     return stored
 
 
 def _from_pillow(image: Image.Image) -> Stored:
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    return _split_alpha(np.asarray(image.convert(mode + "A" * image.has_transparency_data)))
+    return split_alpha(np.asarray(image.convert(mode + "A" * image.has_transparency_data)))
 
 
 def _bmp(data: bytes) -> Stored:
@@ -382,8 +315,8 @@ def _netpbm(data: bytes) -> Stored:
         check_size(file.width, file.height)
         values = file.asarray().reshape(-1, file.height, file.width, file.depth)[0]
         if values.dtype == bool:  # In a bitmap, 1 is black.
-            return Stored(_stretched(~values, 1))
-        return Stored(_stretched(values, file.maxval), full_scale=file.maxval != 65535)
+            return Stored(stretched(~values, 1))
+        return Stored(stretched(values, file.maxval), full_scale=file.maxval != 65535)
 
 
 def _raw(data: bytes) -> Stored:

@@ -15,7 +15,6 @@ from PIL.ExifTags import Base
 
 from cardie_jax.errors import require
 from cardie_jax.files import headers
-from cardie_jax.files.decoders import UnreadableImage
 from cardie_jax.files.headers import Tag, jpeg_segments, png_chunk
 from cardie_jax.files.metadata import (
     RESOLUTION_TAGS,
@@ -27,6 +26,7 @@ from cardie_jax.files.metadata import (
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.profiles import output_profile
 from cardie_jax.files.srgb import as_dtype
+from cardie_jax.files.stored import UnreadableImage
 from cardie_jax.files.writing import write_bytes
 from cardie_jax.imaging.color import AnyArray, white
 

@@ -78,7 +78,17 @@ def by_level(curve: Callable[[Array], Array], values: Shaped[Array, "*shape"]) -
 
 @jax.jit
 def luminance(pixels: Shaped[AnyArray, "*shape 3"]) -> Float[Array, "*shape"]:
-    """CARDIE's Eq. 10, in [0, 1]."""
+    """CARDIE's Eq. 10: L = 0.299 R + 0.587 G + 0.114 B, on the sRGB-encoded values in [0, 1].
+
+    Args:
+        pixels: uint8, uint16 or float, of shape (..., 3).
+
+    Returns:
+        float32 of shape (...).
+
+    >>> round(float(luminance(np.array([255, 0, 0], np.uint8))), 3)
+    0.299
+    """
     red, green, blue = (to_float(pixels[..., channel]) for channel in range(3))
     return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
@@ -89,12 +99,12 @@ def srgb_to_linear(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def linear_to_srgb(light: ArrayT) -> ArrayT:
-    """Applies the sRGB transfer curve, on the host or the device, wherever `light` is."""
+    """Applies the sRGB transfer curve, in NumPy or in JAX, as `light` is."""
     curve = 1.055 * _power(light.clip(min=1e-9), 1 / 2.4) - 0.055
     return light.__array_namespace__().where(light <= 0.0031308, 12.92 * light, curve)
 
 
 def _power(values: ArrayT, exponent: float) -> ArrayT:
-    """For positive values. Unlike `**`, XLA turns this into vector code on a CPU."""
+    """A power of positive values. Unlike `**`, XLA turns this into vector code on a CPU."""
     xp = values.__array_namespace__()
     return xp.exp(exponent * xp.log(values))

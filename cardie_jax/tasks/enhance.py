@@ -15,11 +15,12 @@ from cardie_jax.enhancing.clips import enhance_clip
 from cardie_jax.enhancing.operators import Operator, load_operator
 from cardie_jax.enhancing.photo_files import enhance_file, spare_stems
 from cardie_jax.errors import require, require_choice
-from cardie_jax.files.decoders import UnreadableImage, is_video
+from cardie_jax.files.decoders import is_video
 from cardie_jax.files.encoding import QUALITY, check_quality
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import attempts, progress, refuse_skipped, require_some, usable
 from cardie_jax.files.paths import as_path
+from cardie_jax.files.stored import UnreadableImage
 from cardie_jax.files.video_writing import video_suffix
 from cardie_jax.files.writing import write_bytes, write_table
 from cardie_jax.harness.presets import configure
@@ -40,10 +41,10 @@ class EnhanceConfig(Task):
 
     files: ReadSettings = group(ReadSettings)
 
-    operator: Any = path_field()  # noqa: RUF009
+    operator: Any = path_field()
     """An operator's name, a condition with any strength as in fog:0.5, the workdir of a training
     run, or a router.json, look.json, .cube or .onnx file."""
-    network: Any = path_field()  # noqa: RUF009
+    network: Any = path_field()
     """Your own network, as file.py:Name, if the training run in operator used one."""
     quality: int = QUALITY
     """The quality of JPEG files and videos, from 1 to 100."""
