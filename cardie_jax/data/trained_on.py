@@ -14,21 +14,24 @@ from cardie_jax.files.listing import split_suffix
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import read_table
 
+_FITTED = "checkpoints", "router.json", "look.json", "norms.json"
+
 
 def trained_on(workdir: str | Path, folder: Path | None, names: Collection[str]) -> set[str]:
-    """The `names` that were in the training or validation part of the run in `workdir`.
+    """The `names` that the run in `workdir` was fitted or validated on.
 
     A file counts if it has the bytes of one of that run's inputs or targets, so copies and
     renamed files are found. If the run's files are gone, or it read a prepared set, the names
     are compared instead. A run that started from another run's weights has seen its images too.
 
     Args:
-        workdir: Any path or name. One that is not a finished training's gives the empty set.
+        workdir: Any path or name. One that is not a finished fit's gives the empty set.
         folder: The folder that holds `names`, or None for the examples of a prepared set.
         names: The images to look for.
     """
     found: set[str] = set()
     visited, run = set(), as_path(workdir).resolve()
+    run = run.parent if run.name in _FITTED else run
     while run not in visited and (config := read_record(run).get("config")):
         visited.add(run)
         seen = _seen_names(run)
@@ -39,11 +42,18 @@ def trained_on(workdir: str | Path, folder: Path | None, names: Collection[str])
     return found
 
 
+def is_fitted(workdir: Path) -> bool:
+    """Whether a folder holds a network, router or look that a run has fitted."""
+    return any((workdir / name).exists() for name in _FITTED)
+
+
 def _seen_names(workdir: Path) -> list[str]:
-    if not (workdir / "images.csv").is_file() or not (workdir / "checkpoints").is_dir():
+    if not (is_fitted(workdir) and (workdir / "images.csv").is_file()):
         return []
     table = read_table(workdir / "images.csv")
-    return table.names()[table.cells[table.column("part")].isin([TRAIN, VALIDATION])].tolist()
+    if not table.find("part"):
+        return table.names().tolist()
+    return table.names()[table.cells["part"].isin([TRAIN, VALIDATION])].tolist()
 
 
 def _files_of(seen: Collection[str], config: Mapping[str, Any]) -> list[Path]:

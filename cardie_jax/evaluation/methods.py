@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cardie_jax.data.source import Source
-from cardie_jax.data.trained_on import trained_on
+from cardie_jax.data.trained_on import is_fitted, trained_on
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.ledger import read_record
 from cardie_jax.files.listing import Skipped, list_images, split_suffix
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 BASELINE = "inputs"
 """The name under which the inputs themselves are scored."""
-_OPERATOR_FILES = "checkpoints", "router.json", "look.json"
 _VOTERS = 64
 
 _Affix = tuple[str, str]
@@ -120,8 +119,7 @@ def _results_folder(entry: Any) -> Path | None:
         return None
     if read_record(path) and (path / "images").is_dir():
         return path / "images"
-    made_by_a_run = read_record(path) and any((path / name).exists() for name in _OPERATOR_FILES)
-    return None if made_by_a_run else path
+    return None if is_fitted(path) else path
 
 
 def _seen(entry: Any, source: Source) -> set[str]:

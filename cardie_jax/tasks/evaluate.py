@@ -42,7 +42,7 @@ class EvaluateConfig(Task):
     files: PairSettings = group(PairSettings)
     clustering: ProfileSettings = group(ProfileSettings)
 
-    outputs: Any = path_field()  # noqa: RUF009
+    outputs: Any = path_field()
     """The methods, with commas between and perhaps as name=entry: folders of results, workdirs
     of enhance, or operators such as a training workdir or an .onnx file."""
     metrics: str = "psnr,ssim"

@@ -48,3 +48,11 @@ def test_a_fine_tuned_run_has_seen_its_parents_images(run, tmp_path):
 def test_anything_else_has_seen_nothing(run, tmp_path):
     for entry in ("clahe", tmp_path / "low", tmp_path / "low/a.png"):
         assert trained_on(entry, tmp_path / "low", PARTS) == set()
+
+
+def test_a_look_has_seen_every_image_of_its_workdir(run, tmp_path):
+    (run / "checkpoints").rmdir()
+    (run / "images.csv").write_text("image,scene\na.png,0\nc.png,1\n")
+    assert trained_on(run, tmp_path / "low", PARTS) == set()
+    (run / "look.json").touch()
+    assert trained_on(run / "look.json", tmp_path / "low", PARTS) == {"a.png", "c.png"}
