@@ -84,4 +84,4 @@ def test_psnr_of_large_arrays_wherever_they_start_in_memory(rng, offsets):
 
 def test_identical_and_tiny_images():
     found = score_any_size(flat(9, (3, 3)), flat(9, (3, 3)), TILED_METRICS)
-    np.testing.assert_allclose(found, [100, 100, 100, np.nan, np.nan, 1, 0], atol=1e-4)
+    np.testing.assert_allclose(found, [100, 100, 100, 0, np.nan, np.nan, 1], atol=1e-4)

@@ -46,7 +46,6 @@ def test_lpips_matches_its_authors_package(pair, network):
         expected = float(theirs(*(to_torch(x[None]) / 255 for x in pair), normalize=True))
     found = float(ours.lpips(*pair, network=network, weights=WEIGHTS))
     padded = ours.lpips_any_size(model, pair[:1], pair[1])[0]
-    print(network, expected, found, padded)
     assert (found, padded) == pytest.approx((expected, expected), abs=1e-5)
 
 
@@ -57,8 +56,7 @@ def test_niqe_matches_pyiqa(data):
         for path in sorted((data / folder).rglob("*.jpg"))[:3]:
             image = read_image(path)
             expected = reference(to_torch(image[None]) / 255, 0, True, "yiq", mean, covariance)
-            print(folder, float(expected), found := niqe(image, weights=WEIGHTS))
-            assert found == pytest.approx(float(expected), abs=1e9)
+            assert niqe(image, weights=WEIGHTS) == pytest.approx(float(expected), abs=0.01)
 
 
 def test_conventions_match_nafnets_basicsr(pair, monkeypatch):
@@ -71,5 +69,5 @@ def test_conventions_match_nafnets_basicsr(pair, monkeypatch):
         basicsr._ssim(*(basicsr.to_y_channel(image)[..., 0] for image in bgr), 255),
         basicsr.calculate_ssim(*bgr, 0),
     )
-    print(expected, found := score_any_size(*pair, ["psnr_y", "ssim_y", "ssim_3d"]))
+    found = score_any_size(*pair, ["psnr_y", "ssim_y", "ssim_3d"])
     assert found == pytest.approx(expected, abs=2e-5)

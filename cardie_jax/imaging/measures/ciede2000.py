@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.imaging.color import Images, by_level, srgb_to_linear
+from cardie_jax.imaging.devices import unfused
 from cardie_jax.imaging.measures.metrics import mean_of_map
 
 _XYZ = np.array(
@@ -39,7 +40,7 @@ def delta_e(outputs: Images, targets: Images) -> Float[Array, "*batch"]:
 
 def delta_e_map(x: Shaped[Array, "h w 3"], y: Shaped[Array, "h w 3"]) -> Float[Array, "h w"]:
     """ΔE₀₀ at each pixel."""
-    (light_1, a_1, b_1), (light_2, a_2, b_2) = jax.lax.optimization_barrier((_lab(x), _lab(y)))
+    (light_1, a_1, b_1), (light_2, a_2, b_2) = unfused(lambda: (_lab(x), _lab(y)))
     stretch = 1.5 - 0.5 * _saturation((_length(a_1, b_1) + _length(a_2, b_2)) / 2)
     chroma_1, cos_1, sin_1 = _polar(stretch * a_1, b_1)
     chroma_2, cos_2, sin_2 = _polar(stretch * a_2, b_2)

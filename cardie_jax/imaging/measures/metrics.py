@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jaxtyping import Array, Float, Shaped, UInt8
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray, Images, check_images, to_float, white
-from cardie_jax.imaging.devices import map_batch, on_cpu
+from cardie_jax.imaging.devices import map_batch, on_cpu, unfused
 
 MAX_PSNR = 100.0
 """The score of identical images, which keeps means finite."""
@@ -44,7 +43,7 @@ def psnr(outputs: Images, targets: Images) -> Float[Array, "*batch"]:
     check_pair(outputs, targets)
     if not (on_cpu() and _is_large_on_host(outputs) and _is_large_on_host(targets)):
         return _psnr(outputs, targets)
-    return _psnr_in_place(*(_in_place(np.asarray(x)) for x in (outputs, targets)), outputs.shape)
+    return _psnr_in_place(np.asarray(outputs), np.asarray(targets))
 
 
 @jax.jit
@@ -143,7 +142,7 @@ def ssim_map_y(x: Shaped[Array, "h w 3"], y: Shaped[Array, "h w 3"]) -> Float[Ar
 def ssim_map_3d(x: Shaped[Array, "h w 3"], y: Shaped[Array, "h w 3"]) -> Float[Array, "h-10 w-10"]:
     """NAFNet's SSIM wherever the window fits, averaged over the channels."""
     planes = (to_float(jnp.moveaxis(image, -1, 0)) for image in (x, y))
-    red, green, blue = map_batch(partial(_moments, step=1), *planes)
+    red, green, blue = map_batch(lambda x, y: jnp.stack(_moments(x, y, step=1)), *planes)
     mixed = (r * red + g * green + b * blue for r, g, b in _ACROSS_CHANNELS)
     return jnp.asarray(sum(_similarity(*moments) for moments in mixed)) / 3
 
@@ -160,11 +159,11 @@ def _studio_luma(image: Shaped[Array, "h w 3"]) -> Float[Array, "h w"]:
     return red + green + blue + 16 / 255
 
 
-def _moments(x: Float[Array, "h w"], y: Float[Array, "h w"], *, step: int) -> Array:
+def _moments(x: Float[Array, "h w"], y: Float[Array, "h w"], *, step: int) -> list[Array]:
     """The local means of x, y, x² + y² and xy. A pixel's right neighbour is `step` values on."""
-    # A loop on a CPU, and a barrier elsewhere, keep XLA from fusing the passes into 121 taps.
-    moments = map_batch(partial(_blur, axis=0, step=1), jnp.stack([x, y, x * x + y * y, x * y]))
-    return map_batch(partial(_blur, axis=1, step=step), jax.lax.optimization_barrier(moments))
+    terms = unfused(lambda: [x, y, x * x + y * y, x * y])
+    columns = unfused(lambda: [_blur(term, 0, 1) for term in terms])
+    return unfused(lambda: [_blur(term, 1, step) for term in columns])
 
 
 def _similarity(mean_x: Array, mean_y: Array, squares: Array, product: Array) -> Array:
@@ -175,20 +174,21 @@ def _similarity(mean_x: Array, mean_y: Array, squares: Array, product: Array) ->
 
 def _blur(values: Float[Array, "h w"], axis: int, step: int) -> Array:
     length = values.shape[axis] - step * (_TAPS - 1)
-    shifted = [
-        jax.lax.slice_in_dim(values, k, k + length, axis=axis) for k in range(0, step * _TAPS, step)
+    taps = [
+        jax.lax.slice_in_dim(values, k * step, k * step + length, 1, axis) for k in range(_TAPS)
     ]
-    return jnp.asarray(sum(w * part for w, part in zip(_GAUSSIAN, shifted, strict=True)))
+    pairs = (_GAUSSIAN[k] * (taps[k] + taps[-1 - k]) for k in range(HALO))
+    return sum(pairs, _GAUSSIAN[HALO] * taps[HALO])
 
 
 @jax.jit
 def _psnr(outputs: Images, targets: Images) -> Float[Array, "*batch"]:
     size = math.prod(outputs.shape[-3:])
-    errors = map_batch(_squared_error, outputs.reshape(-1, size), targets.reshape(-1, size))
+    errors = map_batch(squared_error_sum, outputs.reshape(-1, size), targets.reshape(-1, size))
     return decibels(errors / size).reshape(outputs.shape[:-3])
 
 
-def _squared_error(x: Shaped[Array, " n"], y: Shaped[Array, " n"]) -> Float[Array, ""]:
+def squared_error_sum(x: Shaped[Array, " n"], y: Shaped[Array, " n"]) -> Float[Array, ""]:
     """Σ (x − y)² on the [0, 1] scale. A CPU adds a few long slices far faster than it reduces."""
     exact = x.dtype == y.dtype == jnp.uint8
 
@@ -209,36 +209,33 @@ def _is_large_on_host(images: Images) -> bool:
         isinstance(images, np.ndarray)
         and images.dtype == np.uint8
         and images.flags.c_contiguous
-        and _WORTH_ALIGNING < images.size < 2**31
+        and images.size > _WORTH_ALIGNING
         and math.prod(images.shape[-3:]) > 4 * _CACHE_LINE
     )
 
 
-def _in_place(images: UInt8[np.ndarray, "*batch h w 3"]) -> tuple[np.ndarray, int, np.ndarray]:
-    """A view that starts on a cache line, where it starts, and the two ends of each image.
+def _psnr_in_place(*pair: UInt8[np.ndarray, "*batch h w 3"]) -> Float[Array, "*batch"]:
+    """JAX copies a NumPy array unless it starts on a cache line, which takes most of the time.
 
-    JAX copies any other NumPy array, which takes ten times as long as finding its error.
+    So it gets views that do, and the ends of each image, which those may lack, separately.
     """
-    flat = images.reshape(-1, math.prod(images.shape[-3:]))
-    start = -images.ctypes.data % _CACHE_LINE
-    ends = np.hstack([flat[:, :_CACHE_LINE], flat[:, -_CACHE_LINE:]])
-    return flat.ravel()[start : start + images.size - _CACHE_LINE], start, ends
+    shape = pair[0].shape
+    flats = [images.reshape(-1, math.prod(shape[-3:])) for images in pair]
+    starts = tuple(-flat.ctypes.data % _CACHE_LINE for flat in flats)
+    views = [flat.ravel()[start:] for flat, start in zip(flats, starts, strict=True)]
+    ends = [np.hstack([flat[:, :_CACHE_LINE], flat[:, -_CACHE_LINE:]]) for flat in flats]
+    return _psnr_of_views(views, ends, starts, shape)
 
 
-@partial(jax.jit, static_argnums=2)
-def _psnr_in_place(outputs: Any, targets: Any, shape: tuple[int, ...]) -> Float[Array, "*batch"]:
-    size = math.prod(shape[-3:])
-
-    def error(index: Array) -> Array:
-        middles = (
-            jax.lax.dynamic_slice_in_dim(
-                view, index * size + _CACHE_LINE - start, size - 2 * _CACHE_LINE
-            )
-            for view, start, _ in (outputs, targets)
-        )
-        return _squared_error(*middles) + _squared_error(outputs[2][index], targets[2][index])
-
-    return decibels(jax.lax.map(error, jnp.arange(len(outputs[2]))) / size).reshape(shape[:-3])
+@partial(jax.jit, static_argnums=(2, 3))
+def _psnr_of_views(views: list, ends: list, starts: tuple, shape: tuple) -> Float[Array, "*batch"]:
+    count, size = len(ends[0]), math.prod(shape[-3:])
+    middle = size - 2 * _CACHE_LINE
+    views = [view[_CACHE_LINE - start :] for view, start in zip(views, starts, strict=True)]
+    errors = jax.vmap(squared_error_sum)
+    others = errors(*(view[: (count - 1) * size].reshape(-1, size)[:, :middle] for view in views))
+    last = squared_error_sum(*(view[(count - 1) * size :][:middle] for view in views))
+    return decibels((jnp.append(others, last) + errors(*ends)) / size).reshape(shape[:-3])
 
 
 def score_any_size(output: np.ndarray, target: np.ndarray) -> tuple[float, ...]:

@@ -1,8 +1,9 @@
 """Scores a pair of any size in tiles of one shape, which compile once and need little memory."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,43 +11,39 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.imaging.color import LUMA, to_float, white
-from cardie_jax.imaging.devices import map_batch
+from cardie_jax.imaging.devices import map_batch, unfused
 from cardie_jax.imaging.measures import metrics
 from cardie_jax.imaging.measures.ciede2000 import delta_e_map
 from cardie_jax.imaging.measures.metrics import HALO
-from cardie_jax.imaging.sampling import aligned_empty
+from cardie_jax.imaging.sampling import aligned_empty, pad_to
 
 Image: TypeAlias = Shaped[np.ndarray, "h w 3"]
 
 _TILE = 128
 _AT_ONCE = 4
 _SIDE = _TILE + 2 * HALO
-
-
-class _Map(NamedTuple):
-    """A metric that is a mean of local values."""
-
-    values: Callable[[Array, Array], Array]
-    windowed: bool = False
-    """Whether `values` needs the pixels around a tile."""
-    margin: int = 0
-    """The width of the image's border that the mean leaves out."""
+_RUN = 2**16
+"""The pixels in a run, which stands in for tiles where a pixel's neighbours do not matter."""
 
 
 def _squares(x: Array, y: Array) -> Array:
-    return jnp.square(to_float(x.reshape(len(x), -1)) - to_float(y.reshape(len(y), -1)))
+    return metrics.squared_error_sum(x.ravel(), y.ravel()) / 3
 
 
-_MAPS = {
-    "psnr": _Map(_squares),
-    "psnr_matched": _Map(_squares),
-    "psnr_y": _Map(metrics.squared_error_y),
-    "ssim": _Map(metrics.ssim_map, windowed=True, margin=HALO),
-    "ssim_y": _Map(metrics.ssim_map_y, windowed=True, margin=HALO),
-    "ssim_3d": _Map(metrics.ssim_map_3d, windowed=True),
-    "delta_e": _Map(delta_e_map),
+_POINTWISE: dict[str, Callable[[Array, Array], Array]] = {
+    "psnr": _squares,
+    "psnr_matched": _squares,
+    "psnr_y": metrics.squared_error_y,
+    "delta_e": delta_e_map,
 }
-TILED_METRICS = tuple(_MAPS)
+"""Each gives values that add up to the sum over a run's pixels, and 0 for black padding."""
+_WINDOWED: dict[str, tuple[Callable[[Array, Array], Array], int]] = {
+    "ssim": (metrics.ssim_map, HALO),
+    "ssim_y": (metrics.ssim_map_y, HALO),
+    "ssim_3d": (metrics.ssim_map_3d, 0),
+}
+"""Each metric's map, and the width of the image's border that its mean leaves out."""
+TILED_METRICS = (*_POINTWISE, *_WINDOWED)
 
 
 def score_any_size(
@@ -57,27 +54,48 @@ def score_any_size(
     `psnr_matched` is `psnr` after one gain has given the output the target's mean luminance.
     """
     metrics.check_pair(output, target)
-    height, width, _ = output.shape
+    scores: dict[str, float] = {}
+    for table, means in (_POINTWISE, _pointwise_means), (_WINDOWED, _windowed_means):
+        if chosen := tuple(name for name in names if name in table):
+            scores |= zip(chosen, means(output, target, chosen).tolist(), strict=True)
+    return tuple(_decibels(scores[n]) if n.startswith("psnr") else scores[n] for n in names)
+
+
+def _decibels(error: float) -> float:
+    """`metrics.decibels` without a call to the device."""
+    return min(-10 * math.log10(error), metrics.MAX_PSNR) if error else metrics.MAX_PSNR
+
+
+def _pointwise_means(output: Image, target: Image, names: tuple[str, ...]) -> np.ndarray:
     gain = _mean_luma(target) / max(_mean_luma(output), 1e-9) if "psnr_matched" in names else 1.0
-    corners = [(y, x) for y in range(0, height, _TILE) for x in range(0, width, _TILE)]
-    sums = np.zeros(len(names))
+    x, y = output.reshape(-1, 3), target.reshape(-1, 3)
+    runs = (
+        [pad_to(side[at : at + _RUN], _RUN) for side in (x, y)] for at in range(0, len(x), _RUN)
+    )
+    return sum(
+        np.asarray(_run_sums(run[0][None], run[1][None], gain, names), np.float64) for run in runs
+    ) / np.array(len(x))
+
+
+@partial(jax.jit, static_argnums=3)
+def _run_sums(x: Array, y: Array, gain: float, names: tuple[str, ...]) -> Float[Array, " names"]:
+    matched = jnp.minimum(gain * to_float(x), 1)
+    values = unfused(
+        lambda: [_POINTWISE[n](matched if n == "psnr_matched" else x, y) for n in names]
+    )
+    return jnp.stack([part.sum() for part in values])
+
+
+def _windowed_means(output: Image, target: Image, names: tuple[str, ...]) -> np.ndarray:
+    size, sums = np.array(output.shape[:2], np.int32), np.zeros(len(names))
+    corners = [(y, x) for y in range(0, size[0], _TILE) for x in range(0, size[1], _TILE)]
     for start in range(0, len(corners), _AT_ONCE):
         group = corners[start : start + _AT_ONCE]
-        places = np.array(group + [(height, width)] * (_AT_ONCE - len(group)), np.int32)
-        tiles = _cut(output, group), _cut(target, group)
-        found = _sums(*tiles, places, np.array([height, width], np.int32), gain, tuple(names))
-        sums += np.asarray(found)[: len(group)].sum(axis=0, dtype=np.float64)
-    return tuple(_score(n, total, height, width) for n, total in zip(names, sums, strict=True))
-
-
-def _score(name: str, total: float, height: int, width: int) -> float:
-    rows, columns = (length - 2 * _MAPS[name].margin for length in (height, width))
-    if min(rows, columns) <= 0:
-        return np.nan
-    mean = float(total / (rows * columns))
-    if not name.startswith("psnr"):
-        return mean
-    return float(np.minimum(-10 * np.log10(max(mean, 1e-30)), metrics.MAX_PSNR))
+        places = np.array(group + [size] * (_AT_ONCE - len(group)), np.int32)
+        found = _tile_sums(_cut(output, group), _cut(target, group), places, size, names)
+        sums += np.asarray(found).sum(axis=0)
+    windows = np.array([np.maximum(size - 2 * _WINDOWED[name][1], 0).prod() for name in names])
+    return sums / np.where(windows, windows, np.nan)
 
 
 def _mean_luma(image: Image) -> float:
@@ -101,16 +119,13 @@ def _cut(image: Image, corners: Sequence[tuple[int, int]]) -> Shaped[np.ndarray,
     return tiles
 
 
-@partial(jax.jit, static_argnums=5)
-def _sums(
-    outputs: Array, targets: Array, corners: Array, size: Array, gain: float, names: tuple[str, ...]
+@partial(jax.jit, static_argnums=4)
+def _tile_sums(
+    outputs: Array, targets: Array, corners: Array, size: Array, names: tuple[str, ...]
 ) -> Float[Array, "tiles names"]:
     def total(name: str, x: Array, y: Array, corner: Array) -> Array:
-        values_of, windowed, margin = _MAPS[name]
-        if not windowed:
-            x, y = (tile[HALO:-HALO, HALO:-HALO] for tile in (x, y))
-        values = values_of(jnp.minimum(gain * to_float(x), 1) if name == "psnr_matched" else x, y)
-        places = corner[:, None] + np.arange(_TILE)
+        score_map, margin = _WINDOWED[name]
+        values, places = score_map(x, y), corner[:, None] + np.arange(_TILE)
         rows, columns = (margin <= places) & (places < size[:, None] - margin)
         channels = values.shape[1] // _TILE
         return jnp.where(rows[:, None] & columns.repeat(channels), values, 0).sum() / channels

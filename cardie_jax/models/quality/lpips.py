@@ -78,7 +78,9 @@ _SMALLEST = 32
 _HALO = 112
 """No feature sees further than this from its own place. It is a multiple of every stride."""
 _LARGEST = 1024
-_STEP = 32
+_STEP = 16
+_WINOGRAD_FROM = 128
+"""With fewer input channels, a direct convolution is faster."""
 
 
 class Lpips(nnx.Module):
@@ -109,10 +111,11 @@ class Lpips(nnx.Module):
                 found.append(x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-20))
         return found
 
+    @full_precision
     def distances(self, first: list[Array], second: list[Array]) -> list[Array]:
         """For each compared layer, the distance at each place."""
         return [
-            (jnp.square(a - b) * head.kernel[...].ravel()).sum(-1, keepdims=True)
+            jnp.square(a - b) @ head.kernel[0, 0]
             for head, a, b in zip(self.heads, first, second, strict=True)
         ]
 
@@ -243,6 +246,6 @@ def _ported(network: str, tensors: Mapping[str, np.ndarray], files: str) -> Lpip
     ]
     load_tensors(model, tensors, renames, f"{files} does not fit LPIPS with {network}")
     for index, layer in enumerate(layers):
-        if on_cpu() and index and layer.kernel == 3:
+        if on_cpu() and layer.kernel == 3 and model.convs[index].in_features >= _WINOGRAD_FROM:
             model.convs[index] = _QuickConv(model.convs[index])
     return model

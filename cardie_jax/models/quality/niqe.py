@@ -30,8 +30,8 @@ _WINDOW /= _WINDOW.sum()
 _HALVING = np.array([-3, -9, 29, 111, 111, 29, -9, -3]) / 256
 """MATLAB's bicubic kernel, widened against aliasing."""
 _NEIGHBOURS = (0, 1), (1, 0), (1, 1), (1, -1)
-_FLAT = 1e-9
-"""The normalised value of a flat patch. In the references, rounding puts it on one side of 0."""
+_BIAS = -1e-7
+"""The fits count the values on each side of 0. In pyiqa, rounding puts a flat patch just below."""
 
 
 class NaturalScenes(NamedTuple):
@@ -106,7 +106,7 @@ def _normalised(plane: Float[Array, "h w"]) -> Float[Array, "h w"]:
     for (y, x), weight in np.ndenumerate(np.outer(_WINDOW, _WINDOW).astype(np.float32)):
         difference = padded[y : y + height, x : x + width] - plane
         mean, squares = mean + weight * difference, squares + weight * difference**2
-    return jnp.where(squares > 0, -mean / (jnp.sqrt(jnp.abs(squares - mean**2)) + 1), _FLAT)
+    return _BIAS - mean / (jnp.sqrt(jnp.abs(squares - mean**2)) + 1)
 
 
 def _blocks(plane: Float[Array, "h w"], side: int) -> Float[Array, "blocks side side"]:
