@@ -101,7 +101,9 @@ def test_long_pauses_between_frames_keep_the_duration(tmp_path, photo, rng, opti
         with av.open(source) as before, av.open(enhanced(source, Spy())) as after:
             shown = [frame.time for frame in before.decode(video=0)]
             assert [frame.time for frame in after.decode(video=0)] == shown
-            assert after.duration == before.duration
+            assert after.duration > 1e6 * shown[-1]
+            if before.duration > 1e6 * shown[-1]:  # A source's own header can end too early.
+                assert after.duration == before.duration
 
 
 def test_ten_bits_keep_their_levels(tmp_path):
