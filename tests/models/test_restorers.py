@@ -7,7 +7,7 @@ from flax import nnx
 from skimage.metrics import peak_signal_noise_ratio
 
 from cardie_jax.errors import UserError
-from cardie_jax.models.restoration import tiling
+from cardie_jax.models.restoration import hdrnet, pooled_tiles
 from cardie_jax.models.restoration.hdrnet import CurveGuide
 from cardie_jax.models.restoration.restorers import build_restorer
 from cardie_jax.models.restoration.tiling import restore
@@ -66,7 +66,8 @@ def test_sixteen_bits_and_batch_axes_survive():
 
 
 @pytest.mark.parametrize(
-    ("name", "kernel"), [("hdrnet_small", tiling._render), ("nafnet_small", tiling._restore_tile)]
+    ("name", "kernel"),
+    [("hdrnet_small", hdrnet._render_blocks), ("nafnet_small", pooled_tiles._restore_tile)],
 )
 def test_mixed_sizes_share_one_compilation(photo, name, kernel):
     crops = [photo[:h, :w] / np.float32(255) for h, w in [(37, 53), (64, 20), (1, 1), (50, 61)]]

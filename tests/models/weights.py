@@ -17,7 +17,9 @@ def perturbed(name, precision="float32"):
 
     def perturb(path, leaf):
         key = jax.tree_util.keystr(path)
-        if "predict" in key or "ending" in key:
+        if "kernel" in key and not np.any(leaf):  # Such layers make a network the identity.
+            leaf = 0.04 * rng.standard_normal(leaf.shape, "f")
+        if "ending" in key:
             leaf = 0.2 * np.asarray(leaf)
         scale = 0.5 if "beta" in key or "gamma" in key else 0 if "kernel" in key else 0.03
         return jax.device_put(np.asarray(leaf) + scale * rng.standard_normal(leaf.shape, "f"))

@@ -81,7 +81,8 @@ def hdrnet_guide(weights, images):
 
 
 def hdrnet(weights, images, sample=trilinear, thumbnail=256):
-    grid = hdrnet_grid(weights["coefficients"], F.interpolate(images, (thumbnail, thumbnail)))
+    small = F.interpolate(images, (thumbnail, thumbnail), mode="bilinear", antialias=True)
+    grid = hdrnet_grid(weights["coefficients"], small)
     return slice_and_apply(grid, hdrnet_guide(weights["guide"], images), images, sample)
 
 

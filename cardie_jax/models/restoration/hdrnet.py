@@ -1,15 +1,17 @@
 """HDRNet (Gharbi et al., 2017): a thumbnail predicts colour transforms for the whole photo."""
 
+from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Shaped
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Shaped
 
-from cardie_jax.imaging.color import AnyArray
+from cardie_jax.imaging.color import from_float, to_float, white
 from cardie_jax.models.restoration.bilateral import (
     Runs,
     cut_axis,
@@ -20,6 +22,8 @@ from cardie_jax.models.restoration.bilateral import (
 
 DEPTH = 8
 KNOTS = 16
+RUN, RUNS_PER_TILE = 16, 16
+"""A photo is rendered in tiles of this many runs of this many pixels, whatever its size."""
 
 _he = nnx.initializers.he_normal()
 _conv = partial(nnx.Conv, kernel_size=(3, 3), kernel_init=_he)
@@ -29,7 +33,9 @@ _linear = partial(nnx.Linear, kernel_init=_he)
 class Coefficients(nnx.Module):
     """The low-resolution stream: splat, then local and global features, fused into the grid."""
 
-    def __init__(self, thumbnail: int, cells: int, width: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, thumbnail: int, cells: int, width: int, as_identity: bool, *, rngs: nnx.Rngs
+    ) -> None:
         halvings = (thumbnail // cells).bit_length() - 1
         splat = [3, *(width >> level for level in reversed(range(halvings)))]
         dense = [(cells // 4) ** 2 * width, 4 * width, 2 * width, width]
@@ -39,6 +45,9 @@ class Coefficients(nnx.Module):
         self.shrink = nnx.List([_conv(width, width, strides=2, rngs=rngs) for _ in range(2)])
         self.dense = nnx.List([_linear(a, b, rngs=rngs) for a, b in pairwise(dense)])
         self.predict = _linear(width, 4 * 3 * DEPTH, rngs=rngs)
+        if as_identity:
+            self.predict.kernel[...] *= 0
+            self.predict.bias = nnx.Param(jnp.eye(4, 3).repeat(DEPTH))
 
     def __call__(self, x: Float[Array, "b side side 3"]) -> Float[Array, "b cells cells depth 3 4"]:
         for conv in self.splat:
@@ -87,14 +96,21 @@ class PointwiseGuide(nnx.Module):
 
 
 class HDRNet(nnx.Module):
-    """Maps images in [0, 1], of any size, to unclipped images. The defaults are the paper's.
+    """Maps images in [0, 1], of any size, to unclipped images. The default sizes are the paper's.
 
     Args:
         guide: The class of the network that gives each pixel its depth in the grid.
         thumbnail: The side of the low-resolution input; `cells` times a power of two.
         cells: The side of the grid; a multiple of four.
         width: The number of features in each cell.
+        original: Start from random transforms and pick the thumbnail's pixels, as the authors'
+            code and checkpoints of version 1 do. Otherwise the network starts as the identity,
+            and the thumbnail is an average, which does not flicker as the camera moves.
     """
+
+    needs_pairs = True
+    learns_from_spread = True
+    pointwise = False
 
     def __init__(
         self,
@@ -103,34 +119,98 @@ class HDRNet(nnx.Module):
         cells: int = 16,
         width: int = 64,
         *,
+        original: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
-        self.thumbnail, self.cells = thumbnail, cells
-        self.coefficients = Coefficients(thumbnail, cells, width, rngs=rngs)
+        self.thumbnail, self.cells, self.original = thumbnail, cells, original
+        self.coefficients = Coefficients(thumbnail, cells, width, not original, rngs=rngs)
         self.guide = guide(rngs=rngs)
 
     def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
+        return self.render(self.decide(images), images)
+
+    def decide(
+        self, images: Float[Array, "b h w 3"], mask: Bool[Array, "b h w"] | None = None
+    ) -> Float[Array, "b cells cells depth 3 4"]:
+        """Each photo's grid of transforms. Pixels outside `mask` count as the mean of the rest."""
+        if mask is not None:
+            inside = mask[..., None]
+            total, area = ((x * inside).sum((1, 2), keepdims=True) for x in (images, 1))
+            images = jnp.where(inside, images, total / jnp.maximum(area, 1))
+        for axis, formula in (1, "yh,bhwc->bywc"), (2, "xw,bhwc->bhxc"):
+            if images.shape[axis] != self.thumbnail:
+                weights = self._thumbnail_weights(images.shape[axis])
+                images = jnp.einsum(formula, weights, images, precision="highest")
+        return self.coefficients(images)
+
+    def render(
+        self, decision: Float[Array, "b cells cells depth 3 4"], images: Float[Array, "b h w 3"]
+    ) -> Float[Array, "b h w 3"]:
+        """The full-resolution stream."""
         rows, columns = (
             cut_axis(size, self.cells, -(-size // (2 * self.cells))) for size in images.shape[1:3]
         )
-        grid = self.coefficients(jnp.asarray(self.shrink(images)))
-        blocks = self.render(grid, jnp.asarray(to_blocks(images, rows, columns)), rows, columns)
-        return jnp.asarray(from_blocks(blocks, rows, columns))
+        blocks = jnp.asarray(to_blocks(images, rows, columns))
+        rendered = slice_and_apply(decision, self.guide(blocks), blocks, rows, columns)
+        return jnp.asarray(from_blocks(rendered, rows, columns))
 
-    def shrink(self, images: Shaped[AnyArray, "b h w 3"]) -> Shaped[AnyArray, "b side side 3"]:
-        """The low-resolution input, by nearest neighbour."""
-        y, x = (np.arange(self.thumbnail) * size // self.thumbnail for size in images.shape[1:3])
-        return images[:, y][:, :, x]
+    def shrink(self, photo: Shaped[np.ndarray, "h w 3"]) -> Float[np.ndarray, "side side 3"]:
+        """The thumbnail of a photo of any dtype, made on the host so that no size compiles."""
+        down, across = (self._thumbnail_weights(size) for size in photo.shape[:2])
+        thumbnail = _resample(across, _resample(down, photo).swapaxes(0, 1)).swapaxes(0, 1)
+        return thumbnail / np.float32(white(photo.dtype))
 
-    def render(
+    def restore_tiles(
         self,
-        grid: Float[Array, "b cells cells depth 3 4"],
-        blocks: Float[Array, "b rows columns 3 pixels"],
-        rows: Runs,
-        columns: Runs,
-    ) -> Float[Array, "b rows columns 3 pixels"]:
-        """The full-resolution stream, on any blocks of the images."""
-        return slice_and_apply(grid, self.guide(blocks), blocks, rows, columns)
+        photo: Shaped[np.ndarray, "h w 3"],
+        result: Shaped[np.ndarray, "h w 3"],
+        decision: Float[Array, "1 cells cells depth 3 4"],
+        **_: int,
+    ) -> None:
+        """Writes the clipped output for `photo` into `result`, in exact tiles of one shape."""
+        axes = (_groups(cut_axis(size, self.cells, RUN)) for size in photo.shape[:2])
+        for (ys, rows), (xs, columns) in product(*axes):
+            blocks = to_blocks(np.ascontiguousarray(photo[None, ys, xs]), rows, columns)
+            rendered = _render_blocks(self, decision, blocks, rows, columns, dtype=result.dtype)
+            result[ys, xs] = from_blocks(np.asarray(rendered), rows, columns)[0]
+
+    def _thumbnail_weights(self, size: int) -> Float[np.ndarray, "thumbnail size"]:
+        """Resamples an axis of `size` pixels by an antialiased linear filter, or by picking."""
+        pixels, samples = np.arange(size), np.arange(self.thumbnail)[:, None]
+        if self.original:
+            return (pixels == samples * size // self.thumbnail).astype(np.float32)
+        step = size / self.thumbnail
+        weights = np.maximum(1 - np.abs(pixels + 0.5 - (samples + 0.5) * step) / max(step, 1), 0)
+        return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _resample(
+    weights: Float[np.ndarray, "m n"], lines: Shaped[np.ndarray, "n length 3"]
+) -> Float[np.ndarray, "m length 3"]:
+    """`weights @ lines` for banded weights, converting only one band to floats at a time."""
+    starts, lengths = (weights > 0).argmax(1), (weights > 0).sum(1)
+    bands = (slice(start, start + length) for start, length in zip(starts, lengths, strict=True))
+    sums = [
+        row[band] @ lines[band].reshape(len(row[band]), -1).astype(np.float32, copy=False)
+        for row, band in zip(weights, bands, strict=True)
+    ]
+    return np.stack(sums).reshape(len(weights), -1, 3)
+
+
+def _groups(runs: Runs) -> Iterator[tuple[slice, Runs]]:
+    """Equal groups of runs, each with the span it covers and its pixels counted from there."""
+    for start in range(0, len(runs.pixels), RUNS_PER_TILE):
+        chosen = np.arange(start, start + RUNS_PER_TILE)
+        pixels, cells, weights = (part.take(chosen, 0, mode="clip") for part in runs)
+        yield slice(pixels.min(), pixels.max() + 1), Runs(pixels - pixels.min(), cells, weights)
+
+
+@jax.jit(static_argnames="dtype")
+def _render_blocks(
+    model: HDRNet, grid: Array, blocks: Array, rows: Runs, columns: Runs, dtype: DTypeLike
+) -> Shaped[Array, "b rows columns 3 pixels"]:
+    blocks = to_float(blocks)
+    return from_float(slice_and_apply(grid, model.guide(blocks), blocks, rows, columns), dtype)
 
 
 def _mix_channels(

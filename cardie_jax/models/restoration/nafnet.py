@@ -1,30 +1,26 @@
 """NAFNet (Chen et al., 2022): a U-Net of gated blocks, with no activation functions."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Shaped
 
 from cardie_jax.models.restoration.depthwise import depthwise
+from cardie_jax.models.restoration.pooled_tiles import Window, restore_in_two_passes
+from cardie_jax.models.weights.porting import load_tensors
 
 Features: TypeAlias = Float[Array, "b h w c"]
 Means: TypeAlias = Float[Array, "blocks b c"]
-"""What the channel attention of each block in a stage pools."""
+"""The spatial means that the channel attention of each block in a stage pools."""
 
-
-class Window(NamedTuple):
-    """Marks the pixels of a tile that are `inside` the photo, and those that are `pooled`."""
-
-    inside: Bool[Array, "b h w 1"]
-    pooled: Bool[Array, "b h w 1"]
-
-    def at(self, level: int) -> "Window":
-        """The same window after `level` halvings."""
-        return Window(*(mask[:, :: 2**level, :: 2**level] for mask in self))
+_RENAMES = (r"\.sca\.", ".sca.1."), (r"^(ups\.\d+)\.", r"\1.0.")
+"""From a variable's path to its name in the makers' files."""
 
 
 class Block(nnx.Module):
@@ -106,6 +102,12 @@ class Stage(nnx.Module):
         # The gradient runs each block again, which is faster than storing what is inside it.
         return jax.lax.scan(jax.checkpoint(block, prevent_cse=False), x, (weights, given))
 
+    def unstack(self) -> nnx.List:
+        """A copy of each block by itself, on the host."""
+        stacked = jax.device_get(self.blocks)
+        indices = range(stacked.beta.shape[0])
+        return nnx.List([jax.tree.map(itemgetter(index), stacked) for index in indices])
+
 
 class NAFNet(nnx.Module):
     """Maps images in [0, 1], of any size, to unclipped images. The defaults are for SIDD.
@@ -159,7 +161,7 @@ class NAFNet(nnx.Module):
         skips: list[Features] = []
         for i, (stage, level) in enumerate(zip(self.stages, self.levels, strict=True)):
             if i > depth:
-                x = _pixel_shuffle(self.ups[i - depth - 1](x)) + skips.pop()
+                x = pixel_shuffle(self.ups[i - depth - 1](x)) + skips.pop()
             x, pooled = stage(x, window and window.at(level), given[i] if given else None)
             means.append(pooled)
             if i < depth:
@@ -167,12 +169,41 @@ class NAFNet(nnx.Module):
                 x = self.downs[i](x).astype(jnp.float32)
         return tiles + self.ending(x * window.inside if window else x), means
 
+    def restore_tiles(
+        self,
+        photo: Shaped[np.ndarray, "h w 3"],
+        result: Shaped[np.ndarray, "h w 3"],
+        tile: int,
+        margin: int,
+        **_: None,
+    ) -> None:
+        """Writes the clipped output for `photo` into `result`, in bounded memory."""
+        restore_in_two_passes(self, photo, result, tile, margin)
+
+    def load_makers_tensors(self, tensors: Mapping[str, np.ndarray], context: str) -> None:
+        """Takes the weights of a file that megvii-research/NAFNet wrote."""
+        makers = nnx.Dict(intro=self.intro, ending=self.ending, downs=self.downs, ups=self.ups)
+        blocks = [stage.unstack() for stage in self.stages]
+        depth = len(self.downs)
+        makers["encoders"], makers["middle_blks"] = nnx.List(blocks[:depth]), blocks[depth]
+        makers["decoders"] = nnx.List(blocks[depth + 1 :])
+        squeezed = {name: _without_unit_axes(tensor) for name, tensor in tensors.items()}
+        load_tensors(makers, squeezed, _RENAMES, context)
+        for stage, loaded in zip(self.stages, blocks, strict=True):
+            stage.blocks = jax.tree.map(lambda *leaves: np.stack(leaves), *loaded)
+
+
+def _without_unit_axes(tensor: np.ndarray) -> np.ndarray:
+    """A 1×1 convolution as a matrix, and a scale of the shape (1, c, 1, 1) as a vector."""
+    return tensor.squeeze() if tensor.shape[2:] == (1, 1) else tensor
+
 
 def _gate(x: Float[Array, "*b 2*c"]) -> Float[Array, "*b c"]:
     return jnp.multiply(*jnp.split(x, 2, axis=-1))
 
 
-def _pixel_shuffle(x: Float[Array, "b h w 4*c"]) -> Float[Array, "b 2*h 2*w c"]:
+def pixel_shuffle(x: Float[Array, "b h w 4*c"]) -> Float[Array, "b 2*h 2*w c"]:
+    """Sends channel 4k + 2dy + dx of a pixel to channel k at the offset (dy, dx)."""
     b, h, w, _ = x.shape
     return x.reshape(b, h, w, -1, 2, 2).transpose(0, 1, 4, 2, 5, 3).reshape(b, 2 * h, 2 * w, -1)
 

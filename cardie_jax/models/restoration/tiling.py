@@ -1,150 +1,157 @@
-"""Applies a network to a photo of any size, in bounded memory and with few compiled shapes."""
+"""Applies a network to a photo of any size, as cheaply as the network's traits allow."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, check_images, from_float, to_float
 from cardie_jax.imaging.devices import full_precision
-from cardie_jax.models.restoration.bilateral import Runs, cut_axis, from_blocks, to_blocks
-from cardie_jax.models.restoration.hdrnet import HDRNet
-from cardie_jax.models.restoration.nafnet import Means, NAFNet, Window
-from cardie_jax.models.restoration.restorers import Restorer
+from cardie_jax.imaging.picture import bounding_box, crop_to_picture
+from cardie_jax.imaging.sampling import bucket, pad_to
+from cardie_jax.models.restoration.traits import apply_network, in_mode, traits_of
 
-RUN, RUNS_PER_TILE = 16, 16
-"""HDRNet renders tiles of this many runs of this many pixels, whatever the photo's size."""
-BUCKETS = 64, 128, 256, 384, 512, 768
-"""The sides that NAFNet pads to, below its tile size."""
+Picture: TypeAlias = Bool[np.ndarray, "h w"] | None
+
+_SAMPLED = 2**18
+"""A network that decides from a sample sees every pixel of a photo up to this size."""
+_ROW = 256
 
 
 @full_precision
 def restore(
-    model: Restorer,
+    model: Any,
     images: Images,
     *,
+    mask: Picture = None,
+    decision: Any = None,
     dtype: DTypeLike | None = None,
     tile: int = 1024,
     margin: int = 96,
 ) -> Shaped[np.ndarray, "*batch h w 3"]:
-    """The network's result, clipped to [0, 1], in `dtype` or else that of `images`.
+    """The network's result in inference mode, clipped to [0, 1].
 
-    HDRNet's tiles are exact. So is NAFNet on a photo of at most `tile` pixels a side. A larger
-    one is cut into tiles that see `margin` pixels beyond the part they keep, and takes two passes,
-    because channel attention pools over the whole photo. The first pass runs each tile by itself
-    and averages what each block pools, weighted by area. In the second, every tile attends to
-    those averages, so that neighbouring tiles agree.
+    The built-in networks, and any other that states its `reach`, run in tiles: memory is bounded
+    and few shapes compile. Other networks see each photo whole, and compile for each size.
+
+    Args:
+        model: An NNX module from (batch, h, w, 3) on [0, 1] to the same.
+        images: Photos of shape (..., h, w, 3).
+        mask: False on bars and transparent pixels, which are neither looked at nor changed.
+        decision: A result of `decide_photo`, or a mean of several, to use for every photo.
+        dtype: The result's type; by default that of `images`.
+        tile: The side above which NAFNet takes two passes over tiles.
+        margin: How many pixels NAFNet's tiles see beyond the part that they keep.
+
+    Example:
+        >>> from cardie_jax.models.restoration.restorers import build_restorer
+        >>> restore(build_restorer("curves"), np.full((2, 3, 3), 40, np.uint8))[0, 0].tolist()
+        [40, 40, 40]
     """
     check_images(images)
-    model = nnx.view(model, use_running_average=True, raise_if_not_found=False)
-    images = np.asarray(images)
+    require(
+        mask is None or mask.shape == images.shape[-3:-1],
+        f"The mask must have the shape {images.shape[-3:-1]}.",
+    )
+    model, images = in_mode(model, training=False), np.asarray(images)
     results = np.empty(images.shape, dtype or images.dtype)
-    for index in np.ndindex(images.shape[:-3]):
-        if isinstance(model, HDRNet):
-            _run_hdrnet(model, images[index], results[index])
+    for index in np.ndindex(images.shape[:-3]) if mask is None or mask.any() else ():
+        photo, inside = crop_to_picture(images[index], mask)
+        result = results[index][bounding_box(mask)]
+        chosen = _decide_cropped(model, photo, inside) if decision is None else decision
+        if hasattr(model, "restore_tiles"):
+            model.restore_tiles(photo, result, decision=chosen, tile=tile, margin=margin)
+        elif traits_of(model).reach == 0:
+            _render_pixels(model, chosen, photo, result)
         else:
-            _run_nafnet(model, images[index], results[index], tile, margin)
+            _render_windows(model, chosen, photo, result)
+    if mask is not None:
+        results[..., ~mask, :] = _converted(images[..., ~mask, :], results.dtype)
     return results
 
 
-def _run_hdrnet(model: HDRNet, photo: np.ndarray, result: np.ndarray) -> None:
-    grid = _predict_grid(model, model.shrink(photo[None]))
-    axes = (_groups(cut_axis(size, model.cells, RUN)) for size in photo.shape[:2])
-    for (ys, rows), (xs, columns) in product(*axes):
-        blocks = to_blocks(np.ascontiguousarray(photo[None, ys, xs]), rows, columns)
-        rendered = _render(model, grid, blocks, rows, columns, dtype=result.dtype)
-        result[ys, xs] = from_blocks(np.asarray(rendered), rows, columns)[0]
+@full_precision
+def decide_photo(
+    model: nnx.Module, photo: Shaped[np.ndarray, "h w 3"], mask: Picture = None
+) -> Any:
+    """The network's decision for one photo, with a batch axis of 1; None if it has no `decide`."""
+    return _decide_cropped(in_mode(model, training=False), *crop_to_picture(photo, mask))
 
 
-def _groups(runs: Runs) -> Iterator[tuple[slice, Runs]]:
-    """Equal groups of runs, each with the span it covers and its pixels counted from there."""
-    for start in range(0, len(runs.pixels), RUNS_PER_TILE):
-        chosen = np.arange(start, start + RUNS_PER_TILE)
-        pixels, cells, weights = (part.take(chosen, 0, mode="clip") for part in runs)
-        yield slice(pixels.min(), pixels.max() + 1), Runs(pixels - pixels.min(), cells, weights)
+def _decide_cropped(model: Any, photo: np.ndarray, mask: Picture) -> Any:
+    if not hasattr(model, "decide"):
+        return None
+    if hasattr(model, "shrink"):
+        return _decide(model, model.shrink(photo)[None], None)
+    if traits_of(model).decides_from_sample:
+        return _decide(model, *_sample(photo, mask))
+    return _decide(model, photo[None], None if mask is None else mask[None])
 
 
-@jax.jit
-def _predict_grid(model: HDRNet, thumbnails: Images) -> Float[Array, "b cells cells depth 3 4"]:
-    return model.coefficients(to_float(thumbnails))
+def _render_windows(model: Any, decision: Any, photo: np.ndarray, result: np.ndarray) -> None:
+    """Windows lie within the photo, so that its borders are padded as the network pads them."""
+    traits, (height, width, _) = traits_of(model), photo.shape
+    if height % traits.multiple or width % traits.multiple:
+        ends = (0, -height % traits.multiple), (0, -width % traits.multiple), (0, 0)
+        photo = np.pad(photo, ends, "edge")
+    axes = (_windows(size, traits.reach, traits.multiple) for size in photo.shape[:2])
+    for (rows, top), (columns, left) in product(*axes):
+        rendered = _render(model, decision, photo[None, rows, columns], result.dtype)
+        # Later windows overwrite this window's far margins.
+        kept = result[rows, columns][top:, left:]
+        kept[:] = np.asarray(rendered)[0, top:, left:][: kept.shape[0], : kept.shape[1]]
 
 
-@jax.jit(static_argnames="dtype")
-def _render(
-    model: HDRNet, grid: Array, blocks: Array, rows: Runs, columns: Runs, dtype: DTypeLike
-) -> Shaped[Array, "b rows columns 3 pixels"]:
-    return from_float(model.render(grid, to_float(blocks), rows, columns), dtype)
+def _windows(size: int, reach: int | None, multiple: int) -> Iterator[tuple[slice, int]]:
+    """Equal windows within an axis, each with the number of leading pixels that are its margin."""
+    margin = -(-(reach or 0) // multiple) * multiple
+    usual = 128 if size < 256 else 256 if size < 2048 else 512
+    side = -(-max(usual, 6 * margin) // multiple) * multiple
+    if reach is None or size <= side:
+        yield slice(0, size), 0
+        return
+    for start in [*range(0, size - side, side - 2 * margin), size - side]:
+        yield slice(start, start + side), margin if start else 0
 
 
-class _Span(NamedTuple):
-    """A tile along one axis: the pixels of the photo that it sees, and which of its own count."""
-
-    seen: slice
-    inside: Bool[np.ndarray, " side"]
-    kept: Bool[np.ndarray, " side"]
-
-
-def _spans(size: int, tile: int, margin: int, multiple: int) -> Iterator[_Span]:
-    """Covers an axis, which NAFNet takes to go on in zeros up to the next `multiple`."""
-    size += -size % multiple
-    side = min([tile, *(bucket for bucket in BUCKETS if bucket >= size)])
-    done = 0
-    while done < size:
-        start = max(done - margin, 0)
-        stop = size if start + side >= size else start + side - margin
-        at = np.arange(start, start + side)
-        yield _Span(slice(start, start + side), at < size, (done <= at) & (at < stop))
-        done = stop
+def _render_pixels(model: Any, decision: Any, photo: np.ndarray, result: np.ndarray) -> None:
+    """For a colour mapping: bands of the photo, whose pixels are laid out in rows of one length."""
+    lines = max(_SAMPLED // photo.shape[1], 1)
+    for top in range(0, len(photo), lines):
+        band = result[top : top + lines]
+        rendered = _render(model, decision, _in_rows(photo[top : top + lines]), result.dtype)
+        band[:] = np.asarray(rendered).ravel()[: band.size].reshape(band.shape)
 
 
-def _run_nafnet(
-    model: NAFNet, photo: np.ndarray, result: np.ndarray, tile: int, margin: int
-) -> None:
-    require(
-        tile % model.multiple == margin % model.multiple == 0 and 0 <= 2 * margin < tile,
-        f"tile={tile} and margin={margin} must be multiples of {model.multiple}, "
-        "with the tile more than twice the margin.",
-    )
-    down, across = (_spans(size, tile, margin, model.multiple) for size in photo.shape[:2])
-    tiles = list(product(down, across))
-    means = _photo_means(model, photo, tiles) if len(tiles) > 1 else None
-    for ys, xs in tiles:
-        pixels, window = _cut(photo, ys, xs)
-        restored = np.asarray(_restore_tile(model, pixels, window, means, dtype=result.dtype))
-        # The tiles that come later overwrite this one's far margins.
-        top, left = ys.kept.argmax(), xs.kept.argmax()
-        target = result[ys.seen, xs.seen][top:, left:]
-        target[:] = restored[0, top:, left:][: target.shape[0], : target.shape[1]]
+def _sample(photo: np.ndarray, mask: Picture) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly picked pixels of the picture, padded to one of a few shapes, and their mask."""
+    step = math.ceil(math.sqrt(photo.shape[0] * photo.shape[1] / _SAMPLED))
+    picks = np.s_[::step, ::step] if mask is None or mask[::step, ::step].any() else np.s_[:, :]
+    inside = np.ones(photo[picks].shape[:2], bool) if mask is None else mask[picks]
+    return _in_rows(photo[picks]), _in_rows(inside)
 
 
-def _photo_means(model: NAFNet, photo: np.ndarray, tiles: list[tuple[_Span, _Span]]) -> list[Means]:
-    areas = [ys.kept.sum() * xs.kept.sum() for ys, xs in tiles]
-    means = [jax.device_get(_pool_tile(model, *_cut(photo, ys, xs))) for ys, xs in tiles]
-    return jax.tree.map(lambda *each: np.average(each, 0, areas).astype(np.float32), *means)
+def _in_rows(image: Shaped[np.ndarray, "h w *c"]) -> Shaped[np.ndarray, "1 rows 256 *c"]:
+    pixels = image.reshape(-1, *image.shape[2:])
+    return pad_to(pixels, bucket(len(pixels), 64 * _ROW)).reshape(1, -1, _ROW, *image.shape[2:])
 
 
-def _cut(photo: np.ndarray, ys: _Span, xs: _Span) -> tuple[np.ndarray, Window]:
-    seen = photo[ys.seen, xs.seen]
-    pixels = np.zeros((1, len(ys.kept), len(xs.kept), 3), photo.dtype)
-    pixels[0, : seen.shape[0], : seen.shape[1]] = seen
-    masks = np.outer(ys.inside, xs.inside), np.outer(ys.kept, xs.kept)
-    return pixels, Window(*(jnp.asarray(mask[None, ..., None]) for mask in masks))
+def _converted(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return values if values.dtype == dtype else np.asarray(from_float(to_float(values), dtype))
 
 
 @jax.jit
-def _pool_tile(model: NAFNet, pixels: Images, window: Window) -> list[Means]:
-    return model.restore(to_float(pixels), window)[1]
+def _decide(model: Any, images: Images, mask: Bool[Array, "1 h w"] | None) -> Any:
+    return model.decide(to_float(images), mask)
 
 
-@jax.jit(static_argnames="dtype")
-def _restore_tile(
-    model: NAFNet, pixels: Images, window: Window, means: list[Means] | None, dtype: DTypeLike
-) -> Shaped[Array, "1 h w 3"]:
-    return from_float(model.restore(to_float(pixels), window, means)[0], dtype)
+@jax.jit(static_argnums=3)
+def _render(model: Any, decision: Any, images: Images, dtype: DTypeLike) -> Array:
+    return from_float(apply_network(model, to_float(images), decision), dtype)
