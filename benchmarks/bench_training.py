@@ -19,7 +19,7 @@ from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.models.restoration.restorers import build_restorer
 from cardie_jax.training import feeding
-from cardie_jax.training.restoration import psnr_loss
+from cardie_jax.training.restoration import RestorerLoss
 from cardie_jax.training.step import (
     Batch,
     Optimizer,
@@ -114,10 +114,10 @@ def _batch(size: int, side: int) -> dict[str, np.ndarray]:
 def _batches(settings: DatasetSettings, size: int, *, held: bool) -> Callable[[int], Iterator]:
     with mock.patch.object(prepared, "CACHE_BYTES", prepared.CACHE_BYTES * held):
         stream = Stream(prepared.open_dataset(settings), [1] * PAIRS, CropSettings(crop=CROP), 0)
-    room = feeding.spare_bytes() * held
+    room = feeding.spare_bytes(CROP, 0) * held
 
     def batches(count: int) -> Iterator[Batch]:
-        with mock.patch.object(feeding, "spare_bytes", lambda: room):
+        with mock.patch.object(feeding, "spare_bytes", lambda *_: room):
             yield from feeding.batches(stream, size, 0, count)
 
     return batches
@@ -135,7 +135,9 @@ def _time_ours(name: str, batch: dict[str, np.ndarray]) -> Timing:
 
 def _our_step(name: str) -> Stepper:
     model, optimizer = build_restorer(name, precision="auto"), Optimizer(1e-4)
-    return Stepper(replicate(initial_state(model, WeightedMean(), optimizer)), psnr_loss, optimizer)
+    return Stepper(
+        replicate(initial_state(model, WeightedMean(), optimizer)), RestorerLoss(), optimizer
+    )
 
 
 def _time_torch(name: str, network: Callable, batch: dict, **options: bool) -> Timing:

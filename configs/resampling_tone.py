@@ -2,7 +2,7 @@
 
     cardie --config=resampling_tone --config.inputs=low/ --config.targets=high/
 
-56 trainings of the full network, so it wants an accelerator.
+64 trainings of the full network, so it wants an accelerator.
 """
 
 from cardie_jax.tasks.study import StudyConfig
@@ -11,5 +11,7 @@ from cardie_jax.tasks.study import StudyConfig
 def get_config() -> StudyConfig:
     """The preset's settings."""
     return StudyConfig(
-        network="hdrnet", spread=True, arms="none,random,semantic,cardie,operator,smooth,dro"
+        network="hdrnet",
+        spread=True,
+        arms="none,random,semantic,cardie,operator,smooth,dro,relight",
     )

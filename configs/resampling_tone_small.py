@@ -18,5 +18,5 @@ def get_config() -> StudyConfig:
         evaluations=2,
         crop=16,
         spread=True,
-        arms="none,random,semantic,cardie,operator,smooth,dro",
+        arms="none,random,semantic,cardie,operator,smooth,dro,relight",
     )

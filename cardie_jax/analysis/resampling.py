@@ -63,13 +63,14 @@ def sampling_weights(repeat_counts: ArrayLike) -> Float[np.ndarray, " n"]:
     return counts / counts.sum()
 
 
-STRENGTHS = {"smooth": 0.5, "dro": 0.25}
+STRENGTHS = {"smooth": 0.5, "dro": 0.25, "relight": 0.5}
 """The default strength of each rule that has one."""
-_WEIGHTING = re.compile(r"(smooth|dro)(?::([^@]*))?(?:@(.+))?")
+_WEIGHTING = re.compile(r"(smooth|dro|relight)(?::([^@]*))?(?:@(.+))?")
+_DONORS = 128
 
 
 class Plan(NamedTuple):
-    """What training does with each image of a set."""
+    """How training treats each image of a set."""
 
     repeats: Int[np.ndarray, " n"]
     """How often it appears in an epoch; 0 if it is held out."""
@@ -78,6 +79,8 @@ class Plan(NamedTuple):
     group: Int[np.ndarray, " n"]
     dro: float
     """How strongly each group's weight follows its loss; 0 for not at all."""
+    donors: Int[np.ndarray, "n draws"] | None = None
+    """For relighting: the images under whose light it is shown, each draw equally often."""
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
@@ -94,6 +97,8 @@ class Strategy(NamedTuple):
         random: As many images as that, drawn at random, do.
         smooth: An image's loss is weighted by its group's size to the power −`strength`.
         dro: It is weighted by exp(`strength` × its group's recent loss).
+        relight: The share `strength` of the examples gets the light of another training pair. With
+            a grouping, every group lends its light equally often.
     """
 
     rule: str
@@ -103,7 +108,7 @@ class Strategy(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Strategy":
-        """Reads `none`, `random`, `smooth[:STRENGTH][@GROUPING]`, `dro…`, or a grouping to repeat.
+        """Reads `none`, `random`, `RULE[:STRENGTH][@GROUPING]`, or a grouping to repeat.
 
         Example:
             >>> Strategy.parse("smooth:1@operator")
@@ -118,6 +123,10 @@ class Strategy(NamedTuple):
         require(
             strength is None or re.fullmatch(r"\d|\d?\.\d+", strength),
             f"{text} has no usable strength: write a number below 10, as in {rule}:0.5.",
+        )
+        require(
+            rule != "relight" or float(strength or 0) <= 1,
+            f"The strength of {text} is a share of the examples: write relight:1 at most.",
         )
         return cls(rule, grouping or "", float(strength or STRENGTHS[rule]))
 
@@ -142,7 +151,19 @@ class Strategy(NamedTuple):
             _spread(weights / weights.mean(), trained, np.float32),
             _spread(index, trained, np.int32),
             self.strength if self.rule == "dro" else 0.0,
+            self._donors(trained, sizes[index], seed) if self.rule == "relight" else None,
         )
+
+    def _donors(
+        self, trained: Bool[np.ndarray, " n"], group_sizes: Int[np.ndarray, " trained"], seed: int
+    ) -> Int[np.ndarray, "n draws"]:
+        """Each image itself, apart from a share of draws among the trained images."""
+        odds = sampling_weights(1 / group_sizes if self.grouping else np.ones(len(group_sizes)))
+        donors = np.arange(len(trained))[:, None].repeat(_DONORS, 1)
+        shape = len(odds), round(self.strength * _DONORS)
+        lenders = np.random.default_rng(seed).choice(np.flatnonzero(trained), shape, p=odds)
+        donors[trained, : shape[1]] = lenders
+        return donors
 
 
 def _spread(values: np.ndarray, trained: Bool[np.ndarray, " n"], dtype: type) -> np.ndarray:

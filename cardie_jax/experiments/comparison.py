@@ -1,4 +1,4 @@
-"""What a resampling study found: each arm against the baseline, on the same images and seeds.
+"""The results of a resampling study: each arm against the baseline, on the same images and seeds.
 
 Every function takes the study's scores: a row for each `arm`, `fold`, `seed` and held-out `image`,
 with its `scene`, `part`, `cluster`, `minority`, `psnr` and `ssim`.
@@ -12,12 +12,17 @@ from cardie_jax.analysis.intervals import Estimate, mean_interval
 from cardie_jax.analysis.splits import TEST, VALIDATION
 
 BASELINE = "none"
+RIVAL = "cardie"
+"""The paper's strategy, with which every other arm is compared too."""
 _RUN = ["arm", "fold", "seed"]
+_LEAST_IMAGES = 2
+"""The worst cluster has this many validation images, and as many test images."""
 
 
 def run_table(scores: pd.DataFrame) -> pd.DataFrame:
     """A row for each run, with its mean scores."""
-    scores = scores.assign(minority_psnr=scores["psnr"].where(scores["minority"]))
+    subsets = {"minority_psnr": scores["minority"], "worst_psnr": _in_worst_cluster(scores)}
+    scores = scores.assign(**{name: scores["psnr"].where(rows) for name, rows in subsets.items()})
     test, validation = (scores[scores["part"] == part] for part in (TEST, VALIDATION))
     runs = test.groupby(_RUN, sort=False).agg(
         images=("psnr", "size"),
@@ -25,8 +30,8 @@ def run_table(scores: pd.DataFrame) -> pd.DataFrame:
         psnr=("psnr", "mean"),
         minority_psnr=("minority_psnr", "mean"),
         ssim=("ssim", "mean"),
+        worst_psnr=("worst_psnr", "mean"),
     )
-    runs["worst_psnr"] = test.groupby([*_RUN, "cluster"])["psnr"].mean().groupby(_RUN).min()
     tuning = validation.groupby(_RUN)[["psnr", "minority_psnr"]].mean().add_prefix("validation_")
     return runs.join(tuning).reset_index()
 
@@ -34,17 +39,21 @@ def run_table(scores: pd.DataFrame) -> pd.DataFrame:
 def change_table(scores: pd.DataFrame) -> pd.DataFrame:
     """Each arm's mean `change` in PSNR, from `low` to `high`, for each `part` and `subset`.
 
-    The subsets are `all`, `minority`, `worst` (in each fold, the baseline's worst cluster), and
-    `cluster NAME`. One with no images has no row.
+    The subsets are `all`, `minority`, `worst` and `cluster NAME`; a subset without images has no
+    row. If `cardie` is an arm, `over_cardie` and its ends give the change from that arm too.
     """
+    paired = scores.assign(baseline=_psnr_of(BASELINE, scores), rival=_psnr_of(RIVAL, scores))
+    paired["worst"] = _in_worst_cluster(scores)
     rows = []
-    for part, paired in _paired(scores).groupby("part"):
-        for subset, chosen in _subsets(paired).items():
-            for arm, changes in paired[chosen].groupby("arm", sort=False):
-                size, baseline = changes["image"].nunique(), changes["baseline"].mean()
-                rows.append((part, subset, arm, size, baseline, *paired_change(changes)))
-    columns = ["part", "subset", "arm", "images", "baseline_psnr", "change", "low", "high"]
-    return pd.DataFrame(rows, columns=columns).astype({"low": float, "high": float})
+    for part, images in paired.groupby("part"):
+        for subset, chosen in _subsets(images).items():
+            for arm, each in images[chosen].groupby("arm", sort=False):
+                size, baseline = each["image"].nunique(), each["baseline"].mean()
+                changes = (*_change_from("baseline", each), *_change_from("rival", each))
+                rows.append((part, subset, arm, size, baseline, *changes))
+    numbers = ["change", "low", "high", "over_cardie", "over_cardie_low", "over_cardie_high"]
+    columns = ["part", "subset", "arm", "images", "baseline_psnr", *numbers]
+    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
 def paired_change(changes: pd.DataFrame) -> Estimate:
@@ -69,19 +78,33 @@ def favoured_arm(changes: pd.DataFrame) -> str:
     return str(gains[gains["all"] >= 0].get("minority", gains["all"]).idxmax())
 
 
-def _paired(scores: pd.DataFrame) -> pd.DataFrame:
+def _psnr_of(arm: str, scores: pd.DataFrame) -> pd.Series:
+    """For each row, an arm's PSNR on the same image with the same fold and seed."""
     keys = ["fold", "seed", "image"]
-    baseline = scores[scores["arm"] == BASELINE].set_index(keys)["psnr"].rename("baseline")
-    paired = scores.join(baseline, on=keys)
-    return paired.assign(change=paired["psnr"] - paired["baseline"])
+    return scores[keys].join(scores[scores["arm"] == arm].set_index(keys)["psnr"], on=keys)["psnr"]
+
+
+def _change_from(reference: str, paired: pd.DataFrame) -> Estimate:
+    if paired[reference].isna().any():
+        return Estimate(math.nan, None, None)
+    return paired_change(paired.assign(change=paired["psnr"] - paired[reference]))
+
+
+def _in_worst_cluster(scores: pd.DataFrame) -> pd.Series:
+    """Marks each fold's cluster with the lowest validation PSNR, averaged over all arms.
+
+    A choice by the test images or by the baseline alone would favour the cluster in which the
+    baseline was unlucky, and every other arm would seem to gain there.
+    """
+    keys = ["fold", "cluster"]
+    validation, test = (scores[scores["part"] == part].groupby(keys) for part in (VALIDATION, TEST))
+    sizes = pd.concat([part["image"].nunique() for part in (validation, test)], axis=1)
+    eligible = sizes.index[(sizes >= _LEAST_IMAGES).all(axis=1)]
+    worst = validation["psnr"].mean().reindex(eligible).groupby("fold").idxmin()
+    return pd.Series(pd.MultiIndex.from_frame(scores[keys]).isin(list(worst)), scores.index)
 
 
 def _subsets(paired: pd.DataFrame) -> dict[str, pd.Series]:
-    level = paired.groupby(["fold", "cluster"])["baseline"].transform("mean")
-    subsets = {
-        "all": paired["psnr"].notna(),
-        "minority": paired["minority"],
-        "worst": level == level.groupby(paired["fold"]).transform("min"),
-    }
+    subsets = {"all": paired["psnr"].notna(), **paired[["minority", "worst"]]}
     names = paired["cluster"].value_counts().index
     return subsets | {f"cluster {name}": paired["cluster"] == name for name in names}

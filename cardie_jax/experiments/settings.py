@@ -1,51 +1,66 @@
 """The settings for training a restorer or a classifier."""
 
 import dataclasses
-from collections.abc import Iterable
+import importlib
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from cardie_jax.analysis.resampling import Strategy
 from cardie_jax.data.crops import CropSettings
 from cardie_jax.data.layouts import DatasetSettings
-from cardie_jax.errors import require, require_choice
+from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.experiments.planning import PlanSettings
 from cardie_jax.harness.settings import Settings, group, items, path_field
 from cardie_jax.imaging.operators.conditions import condition
 from cardie_jax.models.zoo import ZOO
 from cardie_jax.training.settings import TrainSettings
 
+AUTO = "auto"
+CLASSIFIERS = [name for name, info in ZOO.items() if info.task == "classification"]
+
 
 @dataclasses.dataclass(init=False)
-class RestorerSettings(Settings):
-    """The images, the network and its training."""
+class ExperimentSettings(Settings):
+    """The groups of settings that every training has."""
 
     files: DatasetSettings = group(DatasetSettings)
     planning: PlanSettings = group(PlanSettings)
     crops: CropSettings = group(CropSettings)
     training: TrainSettings = group(TrainSettings)
-
-    harder: bool = False
-    """For clean photos: double the noise in the two smallest clusters, as the paper does."""
 
     def check(self, strategies: Iterable[str], fold: int = 0) -> None:
         """Refuses values that mean nothing, before any image is read."""
         self.training.check_training()
         self.crops.check_crops()
         self.planning.check_plan(strategies, fold)
-
-
-CLASSIFIERS = [name for name, info in ZOO.items() if info.task == "classification"]
+        try:
+            importlib.import_module("grain")
+        except ImportError as error:
+            raise UserError(
+                f"Training needs {(error.name or 'grain').partition('.')[0]}, which is missing: "
+                "run `pip install grain`, or use Linux or macOS and a Python that grain supports."
+            ) from error
 
 
 @dataclasses.dataclass(init=False)
-class ClassifierSettings(Settings):
-    """The labelled images, the network and its training."""
+class RestorerSettings(ExperimentSettings):
+    """Training a network from images to images."""
 
-    files: DatasetSettings = group(DatasetSettings)
-    planning: PlanSettings = group(PlanSettings)
-    crops: CropSettings = group(CropSettings)
-    training: TrainSettings = group(TrainSettings)
+    loss: Any = "psnr"
+    """A weighted sum of psnr, l1, charbonnier, ssim or file.py:function, as in l1,ssim:0.2."""
+    harder: bool = False
+    """For clean photos: double the noise in the two smallest clusters, as the paper does."""
+
+
+@dataclasses.dataclass(init=False)
+class ClassifierSettings(ExperimentSettings):
+    """Training a classifier."""
 
     labels: str = path_field()
     """A CSV file of images and labels; without it, folders name the classes."""
+    class_map: str = path_field()
+    """Renames the labels' classes, as in van:car, or leaves one out, as in rider:. For numbered
+    labels also from_0, from_1, or a file of names."""
     pretrained: bool = True
     """Start from the network's published weights, not from random ones."""
     weights: str = path_field()
@@ -53,8 +68,6 @@ class ClassifierSettings(Settings):
     head: str = "auto"
     """keep the pretrained last layer, or make a new one for the labels; auto keeps it if they are
     class indices or WordNet ids."""
-    layers: str = ""
-    """Train only these layers, such as head, or conv1,bn1,stages.0 for a ResNet's first ones."""
     freeze_statistics: bool = True
     """Keep a pretrained network's batch-norm statistics as they are."""
     conditions: str = ""
@@ -64,11 +77,13 @@ class ClassifierSettings(Settings):
     fold: int = 0
     """Which of the folds is the test part, from 0."""
 
-    def check(self) -> None:
+    def check_classifier(self) -> None:
         """Refuses values that mean nothing, before any image is read."""
-        self.training.check_training()
-        self.crops.check_crops()
-        self.planning.check_plan([self.resample], self.fold)
+        self.check([self.resample], self.fold)
+        require(
+            Strategy.parse(self.resample).rule != "relight",
+            "Relighting needs pairs: set resample=none, or conditions=night for other light.",
+        )
         self.planning.clustering.check_profile(paired=False)
         require_choice("network", self.training.network, CLASSIFIERS)
         require(
@@ -88,9 +103,26 @@ class ClassifierSettings(Settings):
             self.pretrained or not (self.weights or self.head == "keep"),
             "weights and head=keep need pretrained=True: set it, or unset them.",
         )
-        require(
-            not (self.layers and self.training.weight_decay),
-            "weight_decay would shrink the frozen layers: set it to 0.",
-        )
         for text in items(self.conditions):
             condition(text)
+
+
+def default_preset(settings: Mapping[str, Any], curves: str, spread: str, plain: str) -> str:
+    """Chooses among three presets by a Python caller's `network`.
+
+    Args:
+        settings: The caller's keywords.
+        curves: The preset for `curves`, which is the network for pairs unless another is named.
+        spread: The preset for other networks that learn from spread crops, as HDRNet does.
+        plain: The preset for the rest.
+    """
+    from cardie_jax.models.restoration.restorers import RESTORERS, is_built_in_network
+    from cardie_jax.models.restoration.traits import traits_of
+
+    network = settings.get("network")
+    if network is None:
+        return curves if any(map(settings.get, ("targets", "dataset", "pair"))) else plain
+    if network in (AUTO, "curves"):
+        return curves
+    factory = RESTORERS[network] if is_built_in_network(network) else network
+    return spread if traits_of(getattr(factory, "func", factory)).learns_from_spread else plain

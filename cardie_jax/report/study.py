@@ -6,7 +6,7 @@ import pandas as pd
 
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.analysis.splits import TEST, VALIDATION
-from cardie_jax.experiments.comparison import BASELINE, favoured_arm
+from cardie_jax.experiments.comparison import BASELINE, RIVAL, favoured_arm
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
 from cardie_jax.report.page import Gallery, Page, Plot, Section, Table, TableCell
 from cardie_jax.report.wording import (
@@ -19,6 +19,7 @@ from cardie_jax.report.wording import (
 from cardie_jax.wording import count, listing
 
 _SUBSETS = {"all": "All images", "minority": "Minority", "worst": "Worst cluster"}
+_PLACES = {"all": "overall", "minority": "on the minority"}
 _PAPER_TONE = {"random": (0.00, 0.01), "semantic": (0.08, 0.12), "cardie": (0.22, 0.60)}
 _PAPER_DENOISE = {"random": (-1.5, -0.28), "semantic": (-0.09, 0.35), "cardie": (1.18, 2.73)}
 """Tables 5 and 6: the changes on all of FiveK and on its minority."""
@@ -73,6 +74,11 @@ def _scope(results: pd.DataFrame, test: pd.DataFrame) -> list[str]:
         f"Each arm was trained with {count(seeds, 'seed')} in {count(folds, 'fold')}. "
         f"Without resampling, PSNR is {on['all']}. {minority}."
     ]
+    margins = (_others(test)["high"] - _others(test)["change"]).groupby(test["subset"]).median()
+    seen = [
+        f"{margins[key]:.2f} dB {_PLACES[key]}" for key in _PLACES if pd.notna(margins.get(key))
+    ]
+    findings += [f"Changes smaller than about {listing(seen)} cannot be seen."] * bool(seen)
     if seeds == 1:
         which = "the intervals" if folds == 1 else "intervals of clusters found in just one fold"
         findings.append(f"With one seed, {which} cannot show the luck of training: raise seeds.")
@@ -80,12 +86,15 @@ def _scope(results: pd.DataFrame, test: pd.DataFrame) -> list[str]:
 
 
 def _verdict(arm: str, rows: pd.DataFrame) -> str:
-    places = {"all": "overall", "minority": "on the minority"}
     parts = [
-        f"{number(row.change, '+z.2f')} dB {places[row.subset]} ({_judge(_estimate(row))})"
+        f"{number(row.change, '+z.2f')} dB {_PLACES[row.subset]} ({_judge(_estimate(row))})"
         for row in rows.itertuples()
-        if row.subset in places
+        if row.subset in _PLACES
     ]
+    for row in rows[(rows["subset"] == "minority") & (rows["low"] > 0)].itertuples():
+        if arm != RIVAL and pd.notna(row.over_cardie):
+            over = Estimate.from_table(row.over_cardie, row.over_cardie_low, row.over_cardie_high)
+            parts.append(f"{number(over.mean, '+z.2f')} dB there over {RIVAL} ({_judge(over)})")
     return f"{arm}: {', '.join(parts)}."
 
 
@@ -130,7 +139,7 @@ def _main_table(changes: pd.DataFrame, paper: dict[str, tuple[float, float]]) ->
     caption = (
         "The change from no resampling in dB, with a 95% interval over scenes and training runs. "
         "Bold intervals exclude zero, as one in twenty would by chance. "
-        "The worst cluster is the baseline's, in each fold."
+        "In each fold, the worst cluster is chosen on the validation images of all arms together."
     )
     return Table(caption, header + ["Paper, all / minority"] * bool(paper), rows)
 

@@ -1,15 +1,24 @@
 """The report of a restorer's or a classifier's training: its scores, curves and split."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from cardie_jax.analysis.intervals import mean_interval
+from cardie_jax.analysis.resampling import Strategy
 from cardie_jax.analysis.scores import Scores
 from cardie_jax.analysis.splits import TEST, TRAIN, UNUSED, VALIDATION
-from cardie_jax.report.drawing import BLUE, GREY, plot
+from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
 from cardie_jax.report.page import Gallery, Page, Plot, Section, Table
 from cardie_jax.report.scores import score_findings, score_table
-from cardie_jax.report.wording import cluster_key, number, skipped_findings, skipped_section
+from cardie_jax.report.wording import (
+    cluster_key,
+    interval,
+    number,
+    skipped_findings,
+    skipped_section,
+)
 from cardie_jax.wording import count, listing
 
 _TITLES = {
@@ -20,47 +29,106 @@ _TITLES = {
 
 
 def training_page(
-    network: str,
+    summary: Mapping[str, Any],
     images: pd.DataFrame,
     scores: Scores,
     history: pd.DataFrame,
-    best_step: int,
-    gallery: Gallery,
+    galleries: Sequence[Gallery],
     skipped: pd.DataFrame,
 ) -> Page:
-    """The report of `train_hdrnet` and `train_nafnet`; `images` are the rows of images.csv."""
-    scored = images.dropna(subset="psnr")
+    """The report of a restorer, from the contents of summary.json, images.csv and metrics.csv."""
+    scored, trials = images.dropna(subset="psnr"), summary.get("trials", [])
     findings = [
-        f"{checkpoint_finding(history, best_step)} It takes the {scored['part'].iloc[0]} images "
-        f"from {scored['input_psnr'].mean():.2f} dB to {scores.psnr:.2f} dB.",
+        harm_finding(scored),
         *score_findings(scores),
-        *split_findings(images),
+        *_unlike_findings(scored),
+        *([_choice_finding(summary)] if trials else []),
+        checkpoint_finding(history, summary["best_step"]),
+        *split_findings(images, summary["resample"]),
         *skipped_findings(skipped),
     ]
     sections = [
-        Section("Curves", [curves(history, best_step)]),
+        Section("Before and after", [_change_plot(scored), *galleries]),
+        Section("Candidates", [_trial_table(trials)] if trials else []),
+        Section("Curves", [curves(history, summary["best_step"])]),
         Section("By cluster", [score_table(scores)]),
-        Section("Before and after", [gallery]),
         Section("Split and resampling", [split_table(images)]),
         skipped_section(skipped),
     ]
-    return Page(f"Training {network}", findings, sections)
+    return Page(f"Training {summary['network']}", findings, sections)
+
+
+def harm_finding(scored: pd.DataFrame) -> str:
+    """How many held-out images got worse, and whether the network helps on average."""
+    changes = scored["psnr"] - scored["input_psnr"]
+    worse, total = int((changes < 0).sum()), count(len(scored), f"{scored['part'].iloc[0]} image")
+    harm = f"None of the {total} got worse."
+    if worse:
+        worst = scored["image"][changes.idxmin()]
+        harm = f"{worse:,} of {total} got worse, {worst} most, by {-changes.min():.2f} dB."
+    means = f"from {scored['input_psnr'].mean():.2f} to {scored['psnr'].mean():.2f} dB"
+    if changes.mean() < 0:
+        return f"{harm} The network does harm on average, {means}: do not use it."
+    change = interval(mean_interval(changes, scored["scene"]), "+z.2f")
+    return f"{harm} On average PSNR goes {means}, a change of {change}."
+
+
+def _unlike_findings(scored: pd.DataFrame) -> list[str]:
+    names = scored["image"][scored["unlike_training"]].tolist()
+    return [f"The light of {listing(names, 4)} is unlike anything in training."] if names else []
+
+
+def _choice_finding(summary: Mapping[str, Any]) -> str:
+    trials = count(len(summary["trials"]), "trial")
+    return f"{trials} chose network={summary['network']} and resample={summary['resample']}."
+
+
+def _trial_table(trials: Sequence[Mapping[str, Any]]) -> Table:
+    rows = [
+        [
+            *(trial[name] for name in ("method", "network", "resample")),
+            f"{trial['weight_decay']:g}",
+            number(trial["psnr"]),
+            number(trial["ssim"], ".3f"),
+        ]
+        for trial in trials
+    ]
+    caption = (
+        "Cross-validation scores picked pixels of the training part. If curves wins, a short run "
+        "on whole validation images decides whether to denoise too. No trial sees a test image."
+    )
+    header = ["Scored by", "Network", "Strategy", "Weight decay", "PSNR, dB", "SSIM"]
+    return Table(caption, header, rows)
+
+
+def _change_plot(scored: pd.DataFrame) -> Plot:
+    changes = scored["psnr"] - scored["input_psnr"]
+
+    def draw(ax: Any) -> None:
+        colors = [ORANGE if change < 0 else BLUE for change in changes]
+        ax.scatter(scored["input_psnr"], changes, s=14, c=colors, rasterized=len(scored) > 1000)
+        ax.axhline(0, color=GREY, linewidth=1)
+        ax.set(xlabel="the input's PSNR, dB", ylabel="change in PSNR, dB")
+
+    return plot("Each held-out image is a dot. Those below the line got worse.", draw)
 
 
 def checkpoint_finding(history: pd.DataFrame, best_step: int) -> str:
-    """Which checkpoint is the result."""
+    """The step of the checkpoint that is the result."""
     last = history["step"].max()
     return f"The checkpoint of step {best_step:,} of {last:,} was best by validation."
 
 
-def split_findings(images: pd.DataFrame) -> list[str]:
-    """The sizes of the parts, what was repeated, and whatever makes the scores too kind."""
+def split_findings(images: pd.DataFrame, resample: str = "none") -> list[str]:
+    """The sizes of the parts, the resampling, and any leak that flatters the scores."""
     sizes, trained = images["part"].value_counts(), images[images["part"] == TRAIN]
     parts = [f"{sizes[p]:,} {p}" for p in (TRAIN, VALIDATION, TEST, UNUSED) if p in sizes]
     repeats = "No image is repeated."
     if repeated := int((trained["repeats"] > 1).sum()):
         times = trained["repeats"].max()
         repeats = f"An epoch shows {count(repeated, 'training image')} {times} times each."
+    if (strategy := Strategy.parse(resample)).rule == "relight":
+        repeats = f"{strategy.strength:.0%} of the examples are shown under another pair's light."
     findings = [f"The split has {listing(parts)} images. {repeats}"]
     if TEST not in sizes:
         findings.append(
@@ -107,15 +175,11 @@ def curves(history: pd.DataFrame, best_step: int) -> Plot:
 
 
 def classifier_page(
-    network: str,
-    images: pd.DataFrame,
-    hits: pd.DataFrame,
-    history: pd.DataFrame,
-    best_step: int,
-    skipped: pd.DataFrame,
+    summary: Mapping[str, Any], images: pd.DataFrame, history: pd.DataFrame, skipped: pd.DataFrame
 ) -> Page:
-    """`hits` has a row for each of the held-out `images`, and a column for each condition."""
-    held = images.loc[hits.index]
+    """The report of a classifier, from the contents of summary.json, images.csv and metrics.csv."""
+    held, best_step = images[images["part"] == summary["part"]], summary["best_step"]
+    hits = pd.DataFrame({name: held[f"top1_{name}"] for name in summary["top1"]})
     scores = [f"{value:.1f}% ({condition})" for condition, value in hits.mean().items()]
     findings = [
         f"{checkpoint_finding(history, best_step)} Its "
@@ -129,7 +193,7 @@ def classifier_page(
         Section("Split and resampling", [split_table(images)]),
         skipped_section(skipped),
     ]
-    return Page(f"Training {network}", findings, sections)
+    return Page(f"Training {summary['network']}", findings, sections)
 
 
 def _cluster_table(hits: pd.DataFrame, clusters: pd.Series) -> Table:

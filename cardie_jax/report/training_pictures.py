@@ -1,50 +1,78 @@
 """Held-out photos before and after one or more trained networks."""
 
+import base64
+import io
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Shaped
+from PIL import Image
 
+from cardie_jax.files.srgb import as_dtype
 from cardie_jax.report.drawing import picture
-from cardie_jax.report.page import Gallery
+from cardie_jax.report.page import Gallery, Picture
+from cardie_jax.report.wording import number
 from cardie_jax.wording import listing
 
 if TYPE_CHECKING:
-    from cardie_jax.models.restoration.restorers import Restorer
     from cardie_jax.training.restoration import Restoration
 
 _PICTURES, _HEIGHT = 5, 128
-_DETAIL = 64, 96
-"""The part of a photo that is shown where the difference is noise."""
+_DETAIL = _HEIGHT, 192
+"""The size of the part of a photo that is shown pixel for pixel."""
 
 
-def examples(images: pd.DataFrame, part: str) -> pd.DataFrame:
-    """A few images of a part, of different scenes and clusters, with the minority's first."""
-    held = images[images["part"] == part].drop_duplicates("scene")
+def training_galleries(task: "Restoration", model: Any, scored: pd.DataFrame) -> list[Gallery]:
+    """The images that gained least and a typical few; also at 1:1, if the network can denoise."""
+    changes = (scored["psnr"] - scored["input_psnr"]).nsmallest(_PICTURES)
+    models, typical = {"result": model}, examples(scored)
+    caption = f"Their PSNR changed by {listing([number(c, '+.2f') for c in changes])} dB."
+    worst = comparison(task, models, scored.loc[changes.index])
+    galleries = [
+        worst._replace(title="The worst", caption=caption),
+        comparison(task, models, typical),
+    ]
+    if task.images.paired and not getattr(model, "pointwise", False):
+        galleries.append(comparison(task, models, typical, detail=True))
+    return galleries
+
+
+def examples(held: pd.DataFrame) -> pd.DataFrame:
+    """A few of the `held` images, of different scenes and clusters, with the minority's first."""
+    held = held.drop_duplicates("scene")
     turns = held.assign(turn=held.groupby("cluster").cumcount(), common=~held["minority"])
     return turns.sort_values(["turn", "common"], kind="stable")[:_PICTURES]
 
 
 def comparison(
-    task: "Restoration", models: Mapping[str, "Restorer"], chosen: pd.DataFrame
+    task: "Restoration", models: Mapping[str, Any], chosen: pd.DataFrame, detail: bool = False
 ) -> Gallery:
-    """The inputs, each model's results and the targets, for the `chosen` rows of a split."""
+    """The inputs, each model's results and the targets, for the `chosen` rows of a split.
+
+    Shrinking a photo hides its noise. So with `detail`, and always for clean photos that were
+    given noise, the pictures are the centres of the photos, pixel for pixel.
+    """
     from cardie_jax.models.restoration.tiling import restore
 
-    show = (lambda image: image) if task.images.paired else _detail
+    detail = detail or not task.images.paired
     labels = ["input", *models, "target"]
+    title = "Held-out images at 1:1" if detail else "Held-out images"
     caption = f"From the left, of the clusters {listing(list(chosen['cluster']))}."
-    gallery = Gallery("Held-out images", caption, {label: [] for label in labels})
+    gallery = Gallery(title, caption, {label: [] for label in labels})
     for index, name in chosen["image"].items():
         before, after = task.pair(index)
         versions = [before, *(restore(model, before) for model in models.values()), after]
         for label, pixels in zip(labels, versions, strict=True):
-            gallery.rows[label].append(picture(name, show(pixels), height=_HEIGHT))
+            shown = _centre(name, pixels) if detail else picture(name, pixels, height=_HEIGHT)
+            gallery.rows[label].append(shown)
     return gallery
 
 
-def _detail(image: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "y x 3"]:
+def _centre(name: str, image: Shaped[np.ndarray, "h w 3"]) -> Picture:
+    """Lossless, as JPEG would remove or add the very noise that is to be judged."""
     top, left = np.maximum(np.subtract(image.shape[:2], _DETAIL) // 2, 0)
-    return image[top : top + _DETAIL[0], left : left + _DETAIL[1]]
+    part = as_dtype(image[top : top + _DETAIL[0], left : left + _DETAIL[1]], np.uint8)
+    Image.fromarray(part).save(file := io.BytesIO(), "PNG")
+    return Picture(name, f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}")

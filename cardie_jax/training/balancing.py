@@ -14,7 +14,7 @@ from cardie_jax.training.loop import Problem
 from cardie_jax.training.step import Batch, WeightedMean
 
 DECAY = 0.98
-"""What is left of a batch's part in the running losses after one more step."""
+"""The factor by which a batch's share in the running losses shrinks at each step."""
 
 
 class GroupDRO(WeightedMean):

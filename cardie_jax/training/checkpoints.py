@@ -2,10 +2,17 @@
 
 Its items are saved together or not at all: the `state` of the last step, the weights that were
 `best` by validation, and a JSON `record`. The step is also the position in the data.
+
+Versions 1 and 2 have one layout. In version 1, HDRNet picks its thumbnail's pixels, and the split
+follows the planner's first rules. A run keeps the version that it started with.
 """
 
 import dataclasses
+import errno
+import hashlib
 import math
+import os
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -13,26 +20,35 @@ from typing import Any, Self, TypeVar
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from flax import nnx
 
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.formats import require_version
 from cardie_jax.files.mirror import local_folder
-from cardie_jax.models.restoration.restorers import build_restorer
+from cardie_jax.models.restoration.restorers import build_restorer, is_built_in_network
+from cardie_jax.models.restoration.traits import in_mode
 from cardie_jax.training.step import State
 
-FORMAT = 1
+VERSION = 2
 T = TypeVar("T")
+
+_OVERHEAD = 2**20
+"""More bytes than a checkpoint's files take beside its arrays."""
 
 
 @dataclasses.dataclass
 class RunRecord:
-    """What a run is, and how it has gone so far."""
+    """A run's identity and progress."""
 
     identity: dict[str, Any]
-    """All that decides the weights, by name; `network` is what `load_model` builds."""
+    """Everything that decides the weights, by name."""
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
     best_step: int = 0
     best_score: float | None = None
+    version: int = VERSION
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The trials by which `train_tone` chose this run's settings."""
 
     def add(self, row: dict[str, float], scores: Mapping[str, float]) -> bool:
         """Appends an evaluation, and says whether its first score is the best so far."""
@@ -45,7 +61,7 @@ class RunRecord:
 
 
 class Checkpoints:
-    """The newest checkpoint in a workdir. Saves finish in the background, or on leaving `with`.
+    """The newest checkpoint in a workdir.
 
     It belongs to this process alone, so the hosts of a job need no common disk.
     """
@@ -58,6 +74,7 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=None if read_only else 1,
             create=False,
+            enable_async_checkpointing=False,
             cleanup_tmp_directories=not read_only,
             multiprocessing_options=ocp.options.MultiprocessingOptions(me, {me}),
         )
@@ -70,49 +87,101 @@ class Checkpoints:
         self._manager.close()
 
     def save(self, state: State, best: nnx.Module, record: RunRecord) -> None:
-        """Replaces the previous checkpoint, once this one is whole."""
+        """Replaces the previous checkpoint, once this one is whole.
+
+        Raises:
+            OSError: The disk is full, or refuses the files. The previous checkpoint stays.
+        """
+        arrays = jax.device_get({"state": _by_name(state), "best": _by_name(best)})
+        fields = dataclasses.asdict(record)
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(jax.device_get(_by_name(state))),
-            best=ocp.args.StandardSave(jax.device_get(_by_name(best))),
-            record=ocp.args.JsonSave({"format": FORMAT, **dataclasses.asdict(record)}),
+            **{item: ocp.args.StandardSave(leaves) for item, leaves in arrays.items()},
+            record=ocp.args.JsonSave({"format": fields.pop("version"), **fields}),
         )
-        self._manager.save(int(state.step), args=items)
+        folder = self.workdir / "checkpoints"
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays))
+        if shutil.disk_usage(folder).free < size + _OVERHEAD:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+        try:
+            self._manager.save(int(state.step), args=items)
+        except (OSError, ValueError) as error:  # TensorStore reports the system's errors as text.
+            for code in errno.ENOSPC, errno.EDQUOT, errno.EFBIG:
+                if os.strerror(code) in str(error):
+                    raise OSError(code, os.strerror(code), str(folder)) from None
+            raise
 
     def record(self) -> RunRecord | None:
         """The saved record, or None before the first save."""
         if self._manager.latest_step() is None:
             return None
         saved = self._item("record", ocp.args.JsonRestore())
-        require(
-            (found := saved.pop("format", None)) == FORMAT,
-            f"The checkpoint in {self.workdir} has format {found}, and this version reads "
-            f"{FORMAT}: use the version of cardie_jax that wrote it, or train again.",
-        )
-        return RunRecord(**saved)
+        if (version := saved.pop("format", None)) != 1:
+            require_version(version, VERSION, f"The checkpoint in {self.workdir}")
+        return RunRecord(**saved, version=version)
 
-    def restore(self, item: str, like: T) -> T:
-        """The saved `state` or `best`, on the host. `like` gives its structure and shapes."""
+    def restore(self, item: str, like: T, *, partly: bool = False) -> T:
+        """The saved `state` or `best`, on the host. `like` gives its structure and shapes.
+
+        With `partly`, `like` may have further leaves, which keep their values.
+        """
         shapes = jax.eval_shape(_by_name, like)
-        wanted = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in shapes.items()}
+        folder = self.workdir / "checkpoints" / str(self._manager.latest_step()) / item
+        stored = ocp.StandardCheckpointHandler().metadata(epath.Path(folder)).tree
+        for name in stored if partly else stored | shapes:
+            was, now = (tuple(s[name].shape) if name in s else "absent" for s in (stored, shapes))
+            require(
+                was == now,
+                f"The network does not fit the checkpoint in {self.workdir}, where {name} is "
+                f"{was} and not {now}: {self._advice()}.",
+            )
+        wanted = {name: np.empty(shapes[name].shape, shapes[name].dtype) for name in stored}
         saved = self._item(item, ocp.args.StandardRestore(wanted))
-        return jax.tree.map_with_path(lambda path, leaf: _rewrap(saved[_name(path)], leaf), like)
+        return jax.tree.map_with_path(
+            lambda path, leaf: (
+                _rewrap(saved[name], leaf) if (name := _name(path)) in saved else leaf
+            ),
+            like,
+        )
+
+    def _advice(self) -> str:
+        name = self._item("record", ocp.args.JsonRestore())["identity"]["network"]
+        return f"set network={name}" if is_built_in_network(name) else f"that run trained {name}"
 
     def _item(self, name: str, args: ocp.args.CheckpointArgs) -> Any:
         return self._manager.restore(None, args=ocp.args.Composite(**{name: args}))[name]
 
 
-def load_model(workdir: str | Path, build: Callable[[str], Any] = build_restorer) -> Any:
+def load_model(workdir: str | Path, network: Any = "") -> Any:
     """The best model of the training run in `workdir`, in float32, ready for inference.
 
-    `build` makes an untrained network from its name.
+    Args:
+        workdir: The folder of a run of `train_tone`, `train_hdrnet` and the like, or of a study.
+        network: If the run trained your own network, that class, function or module again, or its
+            `file.py:Name`. A workdir never decides which code is imported.
     """
-    return load_trained(workdir, lambda identity: build(identity["network"]))[0]
+
+    def build(record: RunRecord) -> Any:
+        name = record.identity["network"]
+        require("classes" not in record.identity, f"{workdir} trained the classifier {name}.")
+        if is_built_in_network(name) and "network_code" not in record.identity:
+            return jax.eval_shape(lambda: build_restorer(name, original=record.version == 1))
+        require(
+            network is not None and network != "",
+            f"{workdir} trained your own network {name}, whose code it does not hold: give that "
+            f"again, as network=FILE.py:{name} or, in Python, as the class itself.",
+        )
+        return build_restorer(network)
+
+    return load_trained(workdir, build)[0]
 
 
 def load_trained(
-    workdir: str | Path, build: Callable[[dict[str, Any]], Any]
+    workdir: str | Path, build: Callable[[RunRecord], Any], *, partly: bool = False
 ) -> tuple[Any, dict[str, Any]]:
-    """`load_model` for a network that `build` makes from the run's identity, which comes too."""
+    """A run's best weights in the network, real or abstract, that `build` makes; and its identity.
+
+    With `partly`, the network may have further layers, which stay as they are.
+    """
     missing = f"{workdir} holds no checkpoint: give the workdir of a training run."
     folder = local_folder(workdir)
     require((folder / "checkpoints").is_dir(), missing)
@@ -120,10 +189,16 @@ def load_trained(
         record = checkpoints.record()
         if record is None:
             raise UserError(missing)
-        shapes = jax.eval_shape(lambda: build(record.identity))
-        model = jax.device_put(checkpoints.restore("best", shapes))
-    model.eval()
-    return model, record.identity
+        model = jax.device_put(checkpoints.restore("best", build(record), partly=partly))
+    return in_mode(model, training=False), record.identity
+
+
+def weights_digest(tree: Any) -> str:
+    """A fingerprint of every array in a network or another tree."""
+    content = hashlib.sha256()
+    for leaf in _by_name(tree).values():
+        content.update(np.ascontiguousarray(leaf).tobytes())
+    return content.hexdigest()[:16]
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
@@ -148,4 +223,4 @@ def _rewrap(saved: np.ndarray, like: Any) -> Any:
 
 
 def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

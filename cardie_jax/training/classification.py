@@ -21,12 +21,14 @@ from cardie_jax.errors import require
 from cardie_jax.files.parallel import batched, thread_map
 from cardie_jax.imaging.color import to_float
 from cardie_jax.imaging.devices import full_precision
-from cardie_jax.imaging.operators.conditions import ORIGINAL, condition
+from cardie_jax.imaging.operators.conditions import ORIGINAL, degrade
+from cardie_jax.imaging.operators.noise import noise_key
 from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.models.inference import normalize
 from cardie_jax.models.pretrained import build_model
 from cardie_jax.models.zoo import ZOO, Preprocessing
-from cardie_jax.training.checkpoints import load_trained
+from cardie_jax.training.checkpoints import RunRecord, load_trained
+from cardie_jax.training.freezing import freeze_except
 from cardie_jax.training.loop import Problem
 from cardie_jax.training.step import Batch
 
@@ -46,45 +48,18 @@ class CrossEntropy:
     def __call__(self, model: Any, batch: Batch) -> Float[Array, " batch"]:
         if self.freeze_statistics:
             model = nnx.view(model, use_running_average=True, raise_if_not_found=False)
-        if self.layers:
-            model = _freeze_except(model, self.layers)
+        model = freeze_except(model, self.layers)
         logits = model(normalize(self.augment(batch), self.preprocessing)).astype(jnp.float32)
         return optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
 
     def augment(self, batch: Batch) -> Float[Array, "batch h w 3"]:
         """The images that the network is shown."""
         clean = to_float(batch["image"])
-        versions = [clean, *(condition(text)(clean) for text in self.conditions)]
+        versions = [clean, *(degrade(text, batch["key"], clean) for text in self.conditions)]
         choice = (batch["key"][:, 0] % len(versions)).astype(jnp.int32)
         return jax.lax.select_n(
             jnp.broadcast_to(choice[:, None, None, None], clean.shape), *versions
         )
-
-
-def _freeze_except(model: nnx.Module, layers: tuple[str, ...]) -> nnx.Module:
-    """The same model, which shares all but its frozen weights with `model`."""
-
-    def frozen(path: tuple, variable: Any) -> bool:
-        name = ".".join(map(str, path))
-        return isinstance(variable, nnx.Param) and not any(_within(name, p) for p in layers)
-
-    graph, fixed, *rest = nnx.split(model, frozen, ...)
-    return nnx.merge(graph, jax.lax.stop_gradient(fixed), *rest)
-
-
-def check_layers(model: nnx.Module, layers: Sequence[str]) -> None:
-    """Refuses a layer that `model` does not have."""
-    paths = [list(map(str, path)) for path, _ in nnx.to_flat_state(nnx.state(model, nnx.Param))]
-    tops = ", ".join(dict.fromkeys(path[0] for path in paths))
-    for layer in layers:
-        found = any(_within(".".join(path), layer) for path in paths)
-        require(
-            found, f"The network has no layer {layer!r}: use {tops}, or a part such as stages.0."
-        )
-
-
-def _within(name: str, layer: str) -> bool:
-    return f"{name}.".startswith(f"{layer}.")
 
 
 _MARGIN = 8 / 7
@@ -124,10 +99,12 @@ class Classification:
         """By index and condition, 100 where the model's first answer is right and 0 elsewhere."""
         answers: dict[str, list] = {text: [] for text in (ORIGINAL, *self.loss.conditions)}
         squares = thread_map(lambda index: self._square(index, self.crops.crop), indices)
-        for batch in batched(squares, _SCORED_TOGETHER):
-            clean = to_float(pad_to(np.stack(batch), min(_SCORED_TOGETHER, len(indices))))
+        size = min(_SCORED_TOGETHER, len(indices))
+        for batch in batched(zip(squares, indices, strict=True), size):
+            clean = to_float(pad_to(np.stack([square for square, _ in batch]), size))
+            keys = pad_to(np.stack([noise_key(0, str(index)) for _, index in batch]), size)
             for text, found in answers.items():
-                shown = clean if text == ORIGINAL else condition(text)(clean)
+                shown = clean if text == ORIGINAL else degrade(text, jnp.asarray(keys), clean)
                 found += _answer(model, shown, self.loss.preprocessing).tolist()[: len(batch)]
         return 100 * pd.DataFrame(answers, indices).eq(self.labels[list(indices)], axis=0)
 
@@ -139,7 +116,7 @@ class Classification:
         identity: Mapping[str, Any],
         **columns: ArrayLike,
     ) -> Problem:
-        """What `train` needs. `identity` says what the images and the initial weights are."""
+        """The problem for `train`. `identity` describes the images and the classes."""
         stream = Stream(
             self, repeats, self.crops, seed, label=self.labels.astype(np.int32), **columns
         )
@@ -161,15 +138,15 @@ def _answer(model: Any, images: Array, preprocessing: Preprocessing) -> Int[Arra
 def load_classifier(workdir: str | Path) -> tuple[Any, dict[str, Any]]:
     """The best model of a run of `train_classifier`, and the run's identity.
 
-    That has its `network`, its `crop`, and its `classes`: their names or, if it has kept its
-    pretrained head, their number.
+    The identity holds the `network`, the `crop` and the `classes`: their names or, if the
+    pretrained head was kept, their number.
     """
 
-    def build(identity: dict[str, Any]) -> Any:
-        network = identity["network"]
+    def build(record: RunRecord) -> Any:
+        network = record.identity["network"]
         require(network in ZOO, f"{workdir} trained {network}: give a run of train_classifier.")
-        classes = identity["classes"]
+        classes = record.identity["classes"]
         count = classes if isinstance(classes, int) else len(classes)
-        return build_model(network, count, rngs=nnx.Rngs(0))
+        return jax.eval_shape(lambda: build_model(network, count, rngs=nnx.Rngs(0)))
 
     return load_trained(workdir, build)

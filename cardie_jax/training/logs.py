@@ -1,37 +1,40 @@
 """A run's progress: a bar on the terminal, `metrics.csv`, and events for TensorBoard."""
 
-import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
-from tensorboardX import SummaryWriter
-from tqdm import tqdm
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.summary import scalar
 
 from cardie_jax.files.hosts import is_lead
+from cardie_jax.files.parallel import progress
 from cardie_jax.files.writing import write_table
 
 
 class Log:
-    """Starts afresh from a checkpoint's `history`, so that a resumed run has each step once."""
+    """Starts afresh from a checkpoint's `history`, so that a resumed run has each step once.
 
-    def __init__(self, workdir: Path, history: Sequence[dict[str, float]], steps: int) -> None:
-        self._leads = is_lead()
-        self._workdir = workdir
+    Only the lead writes, and only if there is a `workdir`. It writes in the caller's thread, so
+    that a full disk stops the run with an error.
+    """
+
+    def __init__(
+        self, workdir: Path | None, history: Sequence[dict[str, float]], steps: int
+    ) -> None:
+        self._workdir = workdir if is_lead() else None
         self._rows: list[dict[str, float]] = []
-        done = history[-1]["step"] if history else 0
-        self.bar = tqdm(
-            desc="Training",
-            total=steps,
-            initial=done,
-            unit=" steps",
-            delay=1,
-            disable=not self._leads,
-        )
-        if self._leads:
-            shutil.rmtree(workdir / "tensorboard", ignore_errors=True)
-            self._events = SummaryWriter(str(workdir / "tensorboard"), flush_secs=5)
+        done = int(history[-1]["step"]) if history else 0
+        self.bar = progress(None, "Training", steps - done, "steps")
+        self.bar.disable |= not is_lead()
+        if self._workdir:
+            (folder := self._workdir / "tensorboard").mkdir(exist_ok=True)
+            for earlier in folder.glob("events.out.*"):
+                earlier.unlink()
+            self._events = EventsWriter(str(folder / "events"))
         for row in history:
             self.add(row)
 
@@ -40,16 +43,18 @@ class Log:
 
     def __exit__(self, *_: object) -> None:
         self.bar.close()
-        if self._leads:
+        if self._workdir:
             self._events.close()
 
     def add(self, row: dict[str, float]) -> None:
         """Records the scalars of one `step`."""
-        if not self._leads:
+        scalars = {name: value for name, value in row.items() if name != "step"}
+        self.bar.set_postfix(scalars, refresh=False)
+        if not self._workdir:
             return
         self._rows.append(row)
         write_table(self._workdir / "metrics.csv", pd.DataFrame(self._rows))
-        scalars = {name: value for name, value in row.items() if name != "step"}
         for name, value in scalars.items():
-            self._events.add_scalar(name, value, row["step"])
-        self.bar.set_postfix(scalars, refresh=False)
+            event = Event(wall_time=time.time(), step=int(row["step"]), summary=scalar(name, value))
+            self._events.write_event(event)
+        self._events.flush()

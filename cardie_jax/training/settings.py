@@ -2,16 +2,22 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from cardie_jax.errors import require, require_choice
+from cardie_jax.harness.settings import path_field
 
 
 @dataclasses.dataclass(kw_only=True)
 class TrainSettings:
     """How long to train, and how."""
 
-    network: str = ""
-    """The architecture, by name."""
+    network: Any = ""
+    """A built-in network's name or, for images to images, your own as file.py:Name."""
+    init: str = path_field()
+    """The weights to start from: a training run's workdir, or a file of NAFNet's makers."""
+    layers: str = ""
+    """Train only these layers, such as head, or conv1,bn1,stages.0 for a ResNet's first ones."""
     precision: str = "auto"
     """float32, bfloat16, or auto for bfloat16 wherever it is faster."""
     seed: int = 0
@@ -19,7 +25,7 @@ class TrainSettings:
     epochs: int = 30
     """Passes over the resampled training images, unless steps is set."""
     steps: int = 0
-    """Optimiser steps; 0 means as many as epochs take."""
+    """Optimiser steps; 0 means as many as the epochs take."""
     batch_size: int = 16
     """Examples in a step, over all devices."""
     learning_rate: float = 1e-4
@@ -44,6 +50,10 @@ class TrainSettings:
             require(0 <= getattr(self, name) < math.inf, f"{name} must be 0 or more.")
         require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")
         require(0 <= self.beta2 < 1, "beta2 must be at least 0 and below 1.")
+        require(
+            not (self.layers and self.weight_decay),
+            "weight_decay would shrink the frozen layers: set weight_decay=0.",
+        )
 
     def total_steps(self, epoch_size: int) -> int:
         """The length of a run whose epoch has `epoch_size` examples."""

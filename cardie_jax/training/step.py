@@ -19,7 +19,7 @@ Loss: TypeAlias = Callable[[Any, Batch], Float[Array, " batch"]]
 
 
 class WeightedMean(nnx.Module):
-    """Turns examples' losses into one, by the batch's `weight` if it has any.
+    """Averages the examples' losses, by the batch's `weight` if it has any.
 
     A replacement may keep `nnx.Variable`s and update them at each call, as group DRO does with its
     groups' weights. They are saved with the run.
@@ -50,7 +50,7 @@ class Optimizer:
 
 
 class State(NamedTuple):
-    """All that a step changes."""
+    """The arrays that a step changes."""
 
     model: nnx.Module
     reduction: nnx.Module
@@ -64,7 +64,7 @@ class Tally(NamedTuple):
     loss: float
     gradient_norm: float
     finite_steps: float
-    """How many came before the first whose loss or gradient was not finite."""
+    """The number of steps before the first whose loss or gradient was not finite."""
 
 
 @jax.jit(static_argnames="optimizer")

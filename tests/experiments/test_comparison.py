@@ -2,7 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cardie_jax.experiments.comparison import change_table, favoured_arm, paired_change, run_table
+from cardie_jax.experiments.comparison import (
+    _in_worst_cluster,
+    change_table,
+    favoured_arm,
+    paired_change,
+    run_table,
+)
 
 
 def study(**gains):
@@ -29,6 +35,48 @@ def test_runs_and_changes_are_means_over_the_right_images():
     expected = {"all": 1, "minority": 4, "worst": 4, "cluster A": 0, "cluster B": 4}
     assert changes["change"].to_dict() == expected
     assert changes["images"].tolist() == [8, 2, 2, 6, 2]
+
+
+def test_every_arm_is_also_compared_with_cardie():
+    changes = change_table(study(cardie=(0, 1, 0, 0), relight=(0, 3, 0, 0)))
+    rare = changes.query("part == 'test' and subset == 'minority'")
+    assert rare["over_cardie"].tolist() == rare["over_cardie_low"].tolist() == [-1, 0, 2]
+    assert change_table(study(relight=(0, 3, 0, 0)))["over_cardie"].isna().all()
+
+
+def test_the_worst_cluster_is_chosen_on_validation_and_is_never_a_single_image():
+    scores = study(cardie=(1, 4, 0, 0))
+    scores.loc[(scores["part"] == "validation") & scores["minority"], "psnr"] += 20
+    scores.loc[scores["image"].isin(["validationFalse0", "testFalse0"]), ["cluster", "psnr"]] = (
+        "C",
+        3,
+    )
+    worst = change_table(scores).query("part == 'test' and subset == 'worst' and arm == 'cardie'")
+    assert worst[["images", "change"]].to_numpy().tolist() == [[5, 1]]
+
+
+def test_without_an_effect_the_worst_cluster_gains_nothing_and_its_interval_covers_zero(rng):
+    """Clusters are equally hard, and each run is lucky in its own way on each of them."""
+    levels = {
+        "arm": ["none", "same"],
+        "fold": range(4),
+        "seed": range(2),
+        "cluster": list("ABCDEF"),
+    }
+    levels |= {"part": ["validation", "test"], "copy": range(2)}
+    scores = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
+    image = scores.groupby(["fold", "cluster", "part", "copy"]).ngroup()
+    scores = scores.assign(image=image, scene=image, minority=False)
+
+    def worst():
+        noisy = scores.assign(psnr=rng.normal(size=96).repeat(4) + rng.normal(0, 0.5, len(scores)))
+        chosen = noisy[_in_worst_cluster(noisy) & (noisy["part"] == "test")]
+        before, after = (rows for _, rows in chosen.groupby("arm"))
+        return paired_change(after.assign(change=after["psnr"] - before["psnr"].to_numpy()))
+
+    estimates = [worst() for _ in range(100)]
+    assert abs(np.mean([estimate.mean for estimate in estimates])) < 0.15
+    assert np.mean([estimate.excludes_zero for estimate in estimates]) <= 0.07
 
 
 def test_the_favoured_arm_ignores_test_images_and_must_lose_nothing_overall():

@@ -46,7 +46,7 @@ def test_a_run_learns_and_reports_on_its_test_part(root):
     assert pd.read_csv(root / "run/skipped.csv")["image"].tolist() == ["broken.png"]
     profile = Profile.load(root / "run")
     assert images["cluster"].isin(profile.minority).equals(images["minority"])
-    assert (root / "run/report.html").read_text().count("data:image/jpeg") == 15
+    assert (root / "run/report.html").read_text().count("data:image/jpeg") == 30
 
 
 def test_enhance_and_python_apply_the_checkpoint_that_was_scored(root, tmp_path):
@@ -70,14 +70,14 @@ def test_running_again_changes_nothing_and_changed_pixels_are_refused(root, caps
     assert train(root) == 0 and (root / "run/images.csv").read_bytes() == before
     original = read_image(path := root / "gamma/sun0.png")
     save(path, original ^ 1)
-    assert train(root) == 2 and "cannot resume, as data was" in capsys.readouterr().err
+    assert train(root) == 2 and "as the images or their pixels have" in capsys.readouterr().err
     save(path, original)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"network": "unet"}, "network='unet' is no HDRNet or NAFNet"),
+        ({"network": "unet"}, "network='unet' is unknown: use one of curves"),
         ({"resample": "cardy"}, "'cardy' is unknown: use cardie"),
         ({"split": "missing.csv"}, "split 'missing.csv' is unknown"),
         ({"fold": 4}, "fold must be from 0 to 3"),

@@ -8,14 +8,16 @@ import tensorflow_datasets as tfds
 from flax import nnx
 
 from cardie_jax.errors import UserError
-from cardie_jax.experiments.trainer import ClassifierTrainer
+from cardie_jax.experiments.classifying import LabelledPhotos
+from cardie_jax.experiments.trainer import Trainer
 from cardie_jax.harness.presets import load_config
 from cardie_jax.harness.settings import override
 from cardie_jax.imaging.operators.conditions import dark, fog
 from cardie_jax.models.recognition import resnet
 from cardie_jax.models.zoo import IMAGENET
 from cardie_jax.tasks.adverse import adverse
-from cardie_jax.training.classification import CrossEntropy, check_layers, load_classifier
+from cardie_jax.training.classification import CrossEntropy, load_classifier
+from cardie_jax.training.freezing import check_layers
 from tests.support import cardie, scene
 from tests.tasks.labelled import class_folders, prepare_tfds, random_weights
 
@@ -37,7 +39,8 @@ def test_a_fine_tuned_classifier_is_a_model_for_adverse(tmp_path, weights):
     assert identity["classes"] == ["blue", "green", "red"]
     start = load_config("train_classifier")
     override(start, places)
-    np.testing.assert_array_equal(model.bn1.mean[...], ClassifierTrainer(start).model.bn1.mean[...])
+    before = LabelledPhotos(start.experiment, 2).model(start.experiment)
+    np.testing.assert_array_equal(model.bn1.mean[...], before.bn1.mean[...])
 
     held = pd.read_csv(run / "test.csv").query("label != 'blue'")
     held.to_csv(tmp_path / "held.csv", index=False)
@@ -72,14 +75,14 @@ def test_a_prepared_set_keeps_its_labels_splits_and_head(tmp_path, weights, rng)
     folder = prepare_tfds(tmp_path, {"label": tfds.features.ClassLabel(num_classes=5)}, splits)
     config = load_config("train_classifier")
     override(config, {"dataset": str(folder), "weights": weights, "split": "dataset"})
-    trainer = ClassifierTrainer(config)
+    trainer = Trainer(LabelledPhotos, config.experiment)
     parts = trainer.planner.split().images["part"]
-    assert sorted(zip(parts, trainer.task.labels.tolist(), strict=True)) == [
+    assert sorted(zip(parts, trainer.subject.task.labels.tolist(), strict=True)) == [
         *[("train", label) for label in (0, 1, 4)],
         ("validation", 2),
     ]
-    assert np.any(trainer.model.head.kernel[...])
-    assert trainer.skipped["image"].tolist() == ["test/0"]
+    assert np.any(trainer.subject.model(config.experiment).head.kernel[...])
+    assert trainer.subject.skipped["image"].tolist() == ["test/0"]
 
 
 @pytest.mark.parametrize(

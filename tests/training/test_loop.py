@@ -57,7 +57,7 @@ def test_a_classifier_learns_and_loads_in_inference_mode(undisturbed):
     workdir, trained = undisturbed
     assert trained.history.step.tolist() == [10, 20, 30]
     assert trained.history.validation_accuracy.max() >= 0.9
-    loaded = load_model(workdir, toy.build)
+    loaded = load_model(workdir, network=toy.build)
     np.testing.assert_array_equal(weights(loaded), weights(trained.model))
     np.testing.assert_allclose(loaded(toy.FEATURES[:1]), trained.model(toy.FEATURES)[:1], atol=1e-5)
 
@@ -101,7 +101,7 @@ def test_two_processes_carry_on_a_run_that_only_the_lead_can_see(tmp_path):
     finally:
         for process in processes:
             process.kill()
-    together, alone = load_model(tmp_path / "0", toy.build), toy.run(tmp_path / "one").model
+    together, alone = load_model(tmp_path / "0", network=toy.build), toy.run(tmp_path / "one").model
     np.testing.assert_allclose(weights(together), weights(alone), atol=1e-4)
     assert not (tmp_path / "1").exists()
 
@@ -112,14 +112,14 @@ def test_the_best_model_survives_an_interruption(tmp_path):
         toy.run(tmp_path, toy.problem(validate=validate))
     trained = toy.run(tmp_path, toy.problem(validate=scripted(4.0)[0]))
     assert trained.best_step == 20
-    np.testing.assert_array_equal(weights(load_model(tmp_path, toy.build)), seen[1])
+    np.testing.assert_array_equal(weights(load_model(tmp_path, network=toy.build)), seen[1])
     assert (weights(trained.last.model) != seen[1]).any()
 
 
 def test_changed_data_or_seed_is_refused_by_name(undisturbed):
     with pytest.raises(UserError, match="seed was 0 and is now 1"):
         toy.run(undisturbed[0], seed=1)
-    with pytest.raises(UserError, match="data was abc and is now xyz"):
+    with pytest.raises(UserError, match="the images or their pixels have changed: change that"):
         toy.run(undisturbed[0], toy.problem(identity={"data": "xyz"}))
 
 
@@ -128,8 +128,8 @@ def test_another_format_or_no_checkpoint_is_refused(tmp_path):
         load_model(tmp_path)
     toy.run(tmp_path, evaluations=1)
     record = tmp_path / "checkpoints/30/record/metadata"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
-    with pytest.raises(UserError, match="has format 2"):
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 3}))
+    with pytest.raises(UserError, match="has version 3"):
         load_model(tmp_path)
 
 
@@ -141,7 +141,7 @@ def test_a_non_finite_loss_stops_the_run_and_spares_its_checkpoint(tmp_path, ste
     examples.read = lambda start, n: (spoilt if start == 8 * (step - 1) else sound)(start, n)
     with pytest.raises(UserError, match=f"diverged at step {step} .*learning_rate"):
         toy.run(tmp_path, toy.problem(examples=examples))
-    assert np.isfinite(weights(load_model(tmp_path, toy.build))).all()
+    assert np.isfinite(weights(load_model(tmp_path, network=toy.build))).all()
 
 
 def test_weights_scale_each_loss():

@@ -14,7 +14,9 @@ import orbax.checkpoint as ocp
 import pytest
 from flax import nnx
 
-from cardie_jax.experiments.trainer import ClassifierTrainer, Trainer
+from cardie_jax.experiments.classifying import LabelledPhotos
+from cardie_jax.experiments.restoring import PhotosToRestore
+from cardie_jax.experiments.trainer import Trainer
 from cardie_jax.harness.presets import load_config
 from cardie_jax.harness.settings import override
 from cardie_jax.models.pretrained import build_model
@@ -64,10 +66,12 @@ def train(root, pinned):
     paths = {setting: root / name for setting, name in pinned["paths"].items()}
     override(config, pinned["settings"] | paths)
     classifies = config.network in ZOO
-    trainer = (ClassifierTrainer if classifies else Trainer)(config)
+    with Checkpoints(root / "run", read_only=True) as checkpoints:
+        subject = LabelledPhotos if classifies else PhotosToRestore
+        trainer = Trainer(subject, config.experiment, checkpoints.record())
     split = trainer.planner.split()
     plan = trainer.planner.plan(split, config.resample, config.seed)
-    return trainer.train(split, plan, *([] if classifies else [config.seed]), root / "run")
+    return trainer.train(config.experiment, split, plan, root / "run")
 
 
 def assert_leaves(tree, expected):
@@ -84,7 +88,9 @@ def test_a_run_of_format_1_opens_and_resumes(tmp_path, monkeypatch, kind):
     model = load_classifier(run)[0] if kind == "classifier" else load_model(run)
     assert_leaves(model, items["best"])
     with Checkpoints(run, read_only=True) as checkpoints:
-        assert {"format": 1, **vars(checkpoints.record())} == pinned["record"]
+        record = vars(checkpoints.record())
+    assert record.pop("notes") == {}
+    assert {"format": record.pop("version"), **record} == pinned["record"]
 
     def next_step(stepper, batch):
         assert_leaves(stepper.state, items["state"])

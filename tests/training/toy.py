@@ -18,9 +18,8 @@ FEATURES = np.random.default_rng(0).standard_normal((40, 4), np.float32) + 3
 LABELS = (FEATURES[:, 0] > FEATURES[:, 1]).astype(np.int32)
 
 
-@jax.jit(static_argnums=0)
-def build(network="toy"):
-    rngs = nnx.Rngs(0)
+@nnx.jit
+def build(rngs):
     return nnx.Sequential(
         nnx.Linear(4, 8, use_bias=False, rngs=rngs),
         nnx.BatchNorm(8, momentum=0.8, rngs=rngs),
@@ -56,7 +55,7 @@ def problem(x=FEATURES, **changes):
 def run(workdir, task=None, **changes):
     settings = {"network": "toy", "epochs": 6, "batch_size": 8, "evaluations": 3} | changes
     settings = TrainSettings(**{"learning_rate": 0.05, "schedule": "cosine"} | settings)
-    return train(build(), task or problem(), settings, workdir)
+    return train(build(nnx.Rngs(0)), task or problem(), settings, workdir)
 
 
 def die_before_step_20_is_whole(event, args):
@@ -69,7 +68,7 @@ if __name__ == "__main__":
     if options == ["die"]:
         sys.addaudithook(die_before_step_20_is_whole)
     elif options:
-        feeding.spare_bytes = lambda: 2**20  # As on accelerators, which hold the set.
+        feeding.spare_bytes = lambda *_: 2**20  # As on accelerators, which hold the set.
         address = f"127.0.0.1:{options[0]}"
         jax.distributed.initialize(
             address,
