@@ -143,16 +143,18 @@ class Clip:
 
     def picture_box(self) -> Box:
         """The rectangle inside the clip's black bars, judged by a few of its key frames."""
-        seen: dict[int | None, np.ndarray] = {}
+        seen: dict[int | None, list[np.ndarray]] = {}
         with self.open() as stream, contextlib.suppress(pyav().FFmpegError, OSError):
-            container: Any = stream.container
+            container = stream.container
             start, length = container.start_time or 0, container.duration or 0
             for probe in range(_BAR_PROBES):
                 container.seek(start + length * probe // _BAR_PROBES)
-                stored = next(container.decode(stream), None)
-                if stored and stored.pts not in seen:
-                    seen[stored.pts] = self.pixels(stored)
-        return common_box(list(seen.values()) or [self.pixels(self.first_frame())])
+                if (packet := next(container.demux(stream))).size and packet.dts not in seen:
+                    # Draining the decoder spares it the frames that it would wait for.
+                    decoded = [*stream.decode(packet), *stream.decode(None)]
+                    seen[packet.dts] = list(map(self.pixels, decoded))
+        probes = [pixels for frames in seen.values() for pixels in frames]
+        return common_box(probes or [self.pixels(self.first_frame())])
 
     def frames(
         self, stream: "VideoStream", other_packet: Callable[["Packet"], None] | None = None

@@ -23,8 +23,9 @@ class EnhanceResult(Reported):
     """The files that `enhance` went through, and their results."""
 
     images: pd.DataFrame
-    """A row for each photo or video: `image`, its `output` below `folder`, and whether values
-    were `clipped` on reading it. A router adds `enhancer`."""
+    """A row for each photo or video: `image`, its `output` below `folder`, whether values were
+    `clipped` on reading it, and whether its light is `unlike_training`, which only a training
+    run's workdir can tell. A router adds `enhancer`."""
     skipped: pd.DataFrame
     """The files that could not be used, with the reasons."""
     folder: Path | None
@@ -39,12 +40,22 @@ class EnhanceResult(Reported):
         return self.images.reindex(columns=["image", "enhancer"]).dropna()
 
     @property
+    def unfamiliar(self) -> pd.DataFrame:
+        """The photos whose light is unlike anything that the network was trained on."""
+        return self.images.loc[self.images["unlike_training"], ["image", "output"]]
+
+    @property
     def findings(self) -> list[str]:
         """The sentences that the command prints."""
         images, findings = self.images, skipped_findings(self.skipped)
         if chosen := Counter(self.choices["enhancer"]).most_common():
             shares = listing([f"{name} for {number:,}" for name, number in chosen])
             findings.append(f"The router chose {shares}; choices.csv lists them.")
+        if names := self.unfamiliar["image"].tolist():
+            findings.append(
+                f"The light of {listing(names, 5)} is unlike anything in training, so look at "
+                "these results first; unfamiliar.csv lists them."
+            )
         if clipped := images["clipped"].sum():
             findings.append(
                 f"Values below black or above white were clipped in {count(clipped, 'image')}."
@@ -64,14 +75,22 @@ class EnhanceResult(Reported):
 
     def report(self) -> Page:
         photos = self.images[~self.images["image"].map(is_video)]
-        shown = photos[:: max(len(photos) // _SHOWN, 1)][:_SHOWN]
+        spread = photos[:: max(len(photos) // _SHOWN, 1)]
+        sections = [
+            Section(
+                "Light unlike the training's", self._gallery(self.unfamiliar, "The first few.")
+            ),
+            Section("Before and after", self._gallery(spread, "Evenly spaced through the set.")),
+            skipped_section(self.skipped),
+        ]
+        return Page("Enhanced photos", self.findings, sections)
+
+    def _gallery(self, photos: pd.DataFrame, caption: str) -> list[Gallery]:
         rows: dict[str, list[Picture]] = {"Input": [], "Result": []}
-        for name, output in zip(shown["image"], shown["output"], strict=True):
+        for name, output in photos[["image", "output"]][:_SHOWN].to_numpy():
             rows["Input"].append(picture(name, self.source.read(name).pixels, height=120))
             rows["Result"].append(picture(output, self._result(name, output), height=120))
-        gallery = [Gallery("", "Evenly spaced through the set.", rows)] if len(shown) else []
-        sections = [Section("Before and after", gallery), skipped_section(self.skipped)]
-        return Page("Enhanced photos", self.findings, sections)
+        return [Gallery("", caption, rows)] if len(photos) else []
 
     def _result(self, name: str, output: str) -> np.ndarray:
         if self.folder:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from cardie_jax.auditing.profile import Profile, ProfileSettings
 from cardie_jax.auditing.shards import Samples, label_source
 from cardie_jax.data.source import ReadSettings, Source
 from cardie_jax.enhancing.clips import enhance_clip
-from cardie_jax.enhancing.operators import Operator, load_operator
+from cardie_jax.enhancing.operators import Operator, is_built_in, load_operator
 from cardie_jax.enhancing.photo_files import enhance_file, spare_stems
 from cardie_jax.errors import require, require_choice
 from cardie_jax.files.decoders import is_video
@@ -29,6 +29,9 @@ from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.report.enhanced import EnhanceResult
 
+if TYPE_CHECKING:
+    from cardie_jax.training.known_light import KnownLight
+
 Row = dict[str, Any]
 """A file's cells in `EnhanceResult.images`."""
 
@@ -37,7 +40,7 @@ Row = dict[str, Any]
 class EnhanceConfig(Task):
     """The settings of `enhance`."""
 
-    writes = ("images", "skipped.csv", "choices.csv")
+    writes = ("images", "skipped.csv", "choices.csv", "unfamiliar.csv")
 
     files: ReadSettings = group(ReadSettings)
 
@@ -69,7 +72,8 @@ class EnhanceConfig(Task):
         )
         harder = self._rarest() if self.operator == "noise_harder" else None
         operator = load_operator(self.operator, network=self.network, seed=self.seed, harder=harder)
-        run = _Run(self, source, operator, workdir / "images" if workdir else None)
+        staged = workdir / "images" if workdir else None
+        run = _Run(self, source, operator, self._known_light(), staged)
         images = run.table()
         folder = workdir.location / "images" if workdir else None
         result = EnhanceResult(images, source.skipped_table(), folder, run.pixels, source)
@@ -77,7 +81,18 @@ class EnhanceConfig(Task):
             write_table(workdir / "skipped.csv", result.skipped)
             if len(result.choices):
                 write_table(workdir / "choices.csv", result.choices)
+            if len(result.unfamiliar):
+                write_table(workdir / "unfamiliar.csv", result.unfamiliar)
         return result
+
+    def _known_light(self) -> "KnownLight | None":
+        """The light that the operator was trained on, if it is the workdir of a training run."""
+        entry = self.operator
+        if not isinstance(entry, str) or is_built_in(entry) or not as_path(entry).is_dir():
+            return None
+        from cardie_jax.training.known_light import KnownLight
+
+        return KnownLight.load(entry)
 
     def _rarest(self) -> set[str]:
         """The images of the two least represented clusters."""
@@ -91,10 +106,15 @@ class _Run:
     """One pass over a source: its photos side by side in threads, and then each video."""
 
     def __init__(
-        self, config: EnhanceConfig, source: Source, operator: Operator, folder: Path | None
+        self,
+        config: EnhanceConfig,
+        source: Source,
+        operator: Operator,
+        light: "KnownLight | None",
+        folder: Path | None,
     ) -> None:
         self._files, self._source, self._operator = config.files, source, operator
-        self._folder, self._stems = folder, spare_stems(source.names)
+        self._light, self._folder, self._stems = light, folder, spare_stems(source.names)
         self._saving: dict[str, Any] = {
             "quality": config.quality,
             "keep_metadata": config.metadata == "keep",
@@ -133,7 +153,9 @@ class _Run:
             write_bytes(self._folder / output, enhanced.encode(suffix, **self._saving))
         else:
             self.pixels[name] = enhanced.pages[0]
-        return {"output": output, "clipped": enhanced.out_of_range}
+        photo = enhanced.first
+        unlike = bool(self._light and self._light.is_unlike(photo.pixels, photo.mask))
+        return {"output": output, "clipped": enhanced.out_of_range, "unlike_training": unlike}
 
     def _video(self, name: str) -> Row:
         assert self._folder
@@ -141,7 +163,7 @@ class _Run:
         output = self._output_name(name, video_suffix(path.suffix))
         destination = self._folder / output
         enhance_clip(self._operator, path, destination, name=name, threads=threads, **self._saving)
-        return {"output": output, "clipped": False}
+        return {"output": output, "clipped": False, "unlike_training": False}
 
     def _output_name(self, name: str, suffix: str) -> str:
         return name if suffix == PurePosixPath(name).suffix else self._stems[name] + suffix

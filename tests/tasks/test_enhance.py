@@ -9,10 +9,13 @@ from PIL import Image, ImageSequence, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 
 from cardie_jax import UserError, add_noise, noise_key, psnr, read_image, reinhard, reinhard_devlin
+from cardie_jax.enhancing.adapters import Unchanged
 from cardie_jax.files.reading import read_photo
+from cardie_jax.files.writing import write_json
 from cardie_jax.imaging.operators.conditions import fog
 from cardie_jax.imaging.operators.enhancers import clahe, equalize, retinex
 from cardie_jax.tasks.enhance import enhance
+from cardie_jax.training.known_light import KnownLight, light_of
 from tests.files.test_colour_tags import adobe_exif
 from tests.support import ROUTER_V1, cardie, flat, save
 
@@ -99,6 +102,20 @@ def test_a_later_run_leaves_no_result_for_an_input_that_is_gone(tmp_path):
     (tmp_path / "in/b.png").write_bytes(b"damaged")
     assert cardie("enhance", tmp_path / "out", **settings) == 0
     assert [path.name for path in (tmp_path / "out/images").iterdir()] == ["c.png"]
+
+
+def test_light_unlike_the_trainings_is_listed(lit_set, tmp_path, capsys, monkeypatch):
+    photos = [read_image(path) for path in sorted((lit_set / "inputs").glob("sun*"))]
+    light = KnownLight.fit(np.array([*map(light_of, photos[1:])]), np.arange(len(photos) - 1))
+    write_json(tmp_path / "run/light.json", light.to_json())
+    monkeypatch.setattr("cardie_jax.tasks.enhance.load_operator", lambda *_, **__: Unchanged())
+    save(tmp_path / "in/usual.png", photos[0])
+    save(tmp_path / "in/blue.png", photos[0][..., ::-1])
+    assert (
+        cardie("enhance", tmp_path / "out", inputs=tmp_path / "in", operator=tmp_path / "run") == 0
+    )
+    assert "The light of blue.png is unlike" in capsys.readouterr().out
+    assert (tmp_path / "out/unfamiliar.csv").read_text().split()[1:] == ["blue.png,blue.png"]
 
 
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><a tiff:Orientation="6" xmp:Rating="5"/></x:xmpmeta>'
