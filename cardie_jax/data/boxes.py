@@ -40,7 +40,7 @@ def read_coco(path: Path, names: Sequence[str], inputs: Path | None) -> Annotati
     """COCO's instance annotations. The classes are in the order of their ids."""
     try:
         content = json.loads(path.read_bytes())
-        categories = {_id(entry["id"]): str(entry["name"]) for entry in content["categories"]}
+        categories = {_id(entry["id"]): _category(entry) for entry in content["categories"]}
         ids = sorted(categories)
         files = [str(image["file_name"]) for image in content["images"]]
         objects = _coco_objects(content, ids)
@@ -80,6 +80,12 @@ def _coco_objects(content: Any, ids: Sequence[Any]) -> list[Objects]:
         )
 
     return list(map(objects, content["images"]))
+
+
+def _category(entry: Any) -> str:
+    if entry["name"] is None or not (name := str(entry["name"]).strip()):
+        raise ValueError(f"category {entry['id']} has no name")
+    return name
 
 
 def _id(value: Any) -> Any:

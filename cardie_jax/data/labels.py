@@ -19,6 +19,7 @@ from cardie_jax.files.tables import CsvTable, join_rows, read_table, read_text
 from cardie_jax.wording import listing
 
 _LABEL_TITLES = "label", "class", "class_id", "class_index", "category", "target", "wnid", "synset"
+_KAGGLE_TITLE = "PredictionString"
 _THOUSANDS = r"[1-9]\d{0,2}(?:[,.' ]\d{3})+"
 _LIST_LINE = re.compile(r"(.*?\.\w{3,4})[ \t]+([^,;|].*)")
 """A line of ImageNet's val.txt: a file's name, and after a space its class."""
@@ -99,7 +100,6 @@ def renamed(labels: Labels, class_map: str) -> Labels:
     classes = listed if listed == COCO_CLASSES else tuple(n for n in listed if n in used)
     index = _positions(names, classes)
     boxes = {name: _renumbered(objects, index) for name, objects in labels.truths.items()}
-    # Roboflow lists a root category, which may have the name of a class.
     order = tuple(names) if labels.order and len(listed) == len(names) else ()
     return Labels(classes, boxes, labels.skipped, order)
 
@@ -158,7 +158,7 @@ def _class_list(path: Path) -> CsvTable | None:
 
 def _from_table(table: CsvTable, names: Sequence[str], inputs: Path | None) -> Labels:
     others = [title for title in table.cells if title and title != table.name_column]
-    column = others[0] if len(others) == 1 else table.column(*_LABEL_TITLES)
+    column = others[0] if len(others) == 1 else table.column(*_LABEL_TITLES, _KAGGLE_TITLE)
     _refuse_thousands(table, column)
     # ImageNet's lists follow a WordNet id with its boxes or its words.
     labels = table.categories(column).str.replace(r"^(n\d{8})\s.*", r"\1", regex=True)

@@ -23,6 +23,7 @@ K = TypeVar("K", bound=Hashable)
 MAX_BYTES = 2**30
 _NAME_COLUMN = re.compile(r"(image|img|file|photo|input)?_?(name|path|file|filename)?s?|image_?id")
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_NUMBER = r"-?[0-9]*[.,]?[0-9]+(e[+-][0-9]+)?"
 _FLAGS = "true", "false"
 _BLANK = ("", "nan", "na", "n/a", "#n/a", "null")
 _FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!")
@@ -86,9 +87,11 @@ class CsvTable:
         self.refuse(column, self.cells[column].isin(_FORMULA_ERRORS), "is a spreadsheet's error")
         text = self.cells[column].mask(self.cells[column].isin(["", "#N/A"]))
         words = _plain(text)
-        whole = words.str.fullmatch(r"-?\d+([.,]0+)?")
-        if not (words.str.fullmatch(r"-?\d*[.,]\d+") & ~whole).any():
-            text = text.mask(whole, words.str.replace(r"[.,]0+$", "", regex=True))
+        numbers = words.where(words.str.fullmatch(_NUMBER)).str.replace(",", ".").astype(float)
+        whole = numbers % 1 == 0
+        if whole.sum() == numbers.count():
+            digits = numbers.map("{:.0f}".format).astype("str")
+            text = text.mask(whole & ~words.str.fullmatch(r"-?\d+"), digits)
         if text.isin(["0", "1"]).any() and (text.isin(["0", "1"]) | words.isin(_FLAGS)).all():
             text = text.mask(words.isin(_FLAGS), words.map(_TRUTH))
         if whole.any() and (whole | words.isin(_BLANK) | text.isna()).all():

@@ -76,6 +76,7 @@ def coco(categories, used):
         ("07 7 A", "07 7 A"),
         ("TRUE FALSE 1", "1 0 1"),
         ("007 8.0 NA", "7 8"),
+        ("7.0e+00 9.99e+02 0e+00", "7 999 0"),
     ],
 )
 def test_a_label_stays_the_text_that_was_written(tmp_path, cells, expected):
