@@ -1,6 +1,6 @@
-"""PSNR and SSIM of anyone's outputs, by cluster.
+"""Scores and compares methods, overall and by cluster, and writes the table for a paper.
 
-cardie --config=evaluate --config.inputs=low/ --config.targets=high/ --config.outputs=mine/
+cardie --config=evaluate --config.inputs=low/ --config.targets=high/ --config.outputs=a/,b/
 """
 
 from cardie_jax.tasks.evaluate import EvaluateConfig
