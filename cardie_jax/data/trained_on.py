@@ -20,7 +20,7 @@ _FITTED = "checkpoints", "router.json", "look.json", "norms.json"
 def trained_on(workdir: str | Path, folder: Path | None, names: Collection[str]) -> set[str]:
     """The `names` that the run in `workdir` was fitted or validated on.
 
-    A file counts if it has the bytes of one of that run's inputs or targets, so copies and
+    A file counts if it has the bytes of one of that run's inputs or clean photos, so copies and
     renamed files are found. If the run's files are gone, or it read a prepared set, the names
     are compared instead. A run that started from another run's weights has seen its images too.
 
@@ -57,12 +57,12 @@ def _seen_names(workdir: Path) -> list[str]:
 
 
 def _files_of(seen: Collection[str], config: Mapping[str, Any]) -> list[Path]:
-    """The inputs and targets called `seen`; none unless all are still where the run read them."""
+    """The files called `seen`; none unless all are still where the run read them."""
     known = {field.name for field in dataclasses.fields(DatasetSettings)}
     settings = DatasetSettings(**{name: config[name] for name in known & config.keys()})
     try:
         entries = LAYOUTS[settings.dataset](settings).entries if seen else {}
-        return [path for name in seen for path in entries[name][:2] if path]
+        return [entries[name].input or entries[name].target for name in seen]
     except (KeyError, UserError):
         return []
 

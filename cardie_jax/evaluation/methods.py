@@ -32,7 +32,7 @@ class Method:
 
     name: str
     trained_on: set[str]
-    """The inputs that the method's model has seen, or whose targets it has."""
+    """The inputs that the method's model has seen. A denoiser has seen their targets."""
     folder: Path | None = None
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The path below `folder` of each input's result."""

@@ -31,7 +31,7 @@ def run(tmp_path):
 def test_files_count_by_content_and_not_by_name(run, tmp_path):
     assert trained_on(run, tmp_path / "low", PARTS) == {"a.png", "b.png"}
     save(tmp_path / "other/a.png", ramp(9))
-    shutil.copy(tmp_path / "high/b.png", tmp_path / "other/renamed.png")
+    shutil.copy(tmp_path / "low/b.png", tmp_path / "other/renamed.png")
     assert trained_on(run, tmp_path / "other", ["a.png", "renamed.png"]) == {"renamed.png"}
 
 

@@ -206,7 +206,6 @@ def test_images_that_were_trained_on_are_shown_apart(root, tmp_path):
     assert "38.59 dB" in result.report().findings[0]
 
 
-@pytest.mark.skip(reason="enhance does not tag its results yet")
 def test_enhancing_linear_light_then_scoring_it_applies_one_gamma(root, tmp_path):
     save(tmp_path / "in/a.tif", read_image(root / "high/0.png").astype(np.uint16) * 257)
     settings = {"inputs": tmp_path / "in", "linear": True}

@@ -78,7 +78,6 @@ _SMALLEST = 32
 _HALO = 112
 """No feature sees further than this from its own place. It is a multiple of every stride."""
 _LARGEST = 1024
-_STEP = 16
 _WINOGRAD_FROM = 128
 """With fewer input channels, a direct convolution is faster."""
 
@@ -182,12 +181,18 @@ def lpips_any_size(
         for columns in _spans(size[1]):
             start, first, last, stop = np.transpose([rows, columns])
             window = tuple(map(slice, start, stop))
-            padded = (-(-(stop - start) // _STEP) * _STEP).tolist()
+            padded = list(map(_padded_length, (stop - start).tolist()))
             wanted = _features(model, pad_to(target[window], *padded), stop - start)
             for index, output in enumerate(outputs):
                 found = _features(model, pad_to(output[window], *padded), stop - start)
                 scores[index] += float(_share(model, found, wanted, start, first, last, size))
     return scores
+
+
+def _padded_length(length: int) -> int:
+    """Rounds up by at most an eighth, so that photos of many sizes need few compilations."""
+    step = 1 << (length.bit_length() - 4)
+    return -(-length // step) * step
 
 
 def _spans(length: int) -> list[tuple[int, int, int, int]]:
