@@ -59,12 +59,25 @@ def open_methods(
             files = _match_results(name, folder, source, suffixes, alone=len(entries) == 1)
             made_by = read_record(folder.parent).get("config", {}).get("operator")
             methods.append(Method(name, _seen(made_by, source), folder, files))
+        elif isinstance(entry, str | Path) and split_suffix(str(entry))[1]:
+            path = as_path(entry)
+            require(len(source.names) == 1, f"{path} is one image: give the folder of results.")
+            methods.append(Method(name, set(), path.parent, {source.names[0]: path.name}))
         else:
-            from cardie_jax.enhancing.operators import load_operator
-
-            operator = load_operator(entry, network=network, setting="outputs")
-            methods.append(Method(name, _seen(entry, source), operator=operator))
+            methods.append(Method(name, _seen(entry, source), operator=_operator(entry, network)))
     return methods
+
+
+def _operator(entry: Any, network: Any) -> "Operator":
+    from cardie_jax.enhancing.operators import is_built_in, load_operator
+
+    if isinstance(entry, str | Path) and not is_built_in(str(entry)):
+        require(
+            entry and as_path(entry).exists(),
+            f"outputs names {str(entry)!r}, which does not exist: give a folder of results, a "
+            "workdir, an operator's file, or a built-in operator such as clahe.",
+        )
+    return load_operator(entry, network=network, setting="outputs")
 
 
 def _entries(outputs: Any) -> list[tuple[str, Any]]:

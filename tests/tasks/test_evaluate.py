@@ -184,6 +184,14 @@ def test_folders_of_one_name_are_told_apart(root, tmp_path):
         scored(root, f"x={root}/near,x={root}/far")
 
 
+def test_one_file_can_be_scored(root):
+    low, high, near = (root / side / "0.png" for side in ("low", "high", "near"))
+    result = evaluate(low, targets=high, outputs=near)
+    assert result.summary["psnr"] == pytest.approx(20 * np.log10(255 / 3), abs=1e-3)
+    with pytest.raises(UserError, match="does not exist: give a folder"):
+        evaluate(low, targets=high, outputs=root / "mistyped")
+
+
 def test_a_border_is_cropped_first(root, tmp_path):
     for number in range(COUNT):
         pixels = read_image(root / "high" / f"{number}.png").copy()
