@@ -68,8 +68,10 @@ class ToneSearch:
 
     def _tone_models(self) -> list[Recipe]:
         s = self._settings.training
-        curves = [{"network": "curves", "weight_decay": k * s.weight_decay} for k in (1, 8)]
-        curves = curves if s.weight_decay else curves[:1]
+        # As a prior does, decay matters less the more pairs there are. The setting is for 100.
+        decay = s.weight_decay * 100 / max(int(self._split.trained.sum()), 16)
+        decays = dict.fromkeys(float(f"{k * decay:.2g}") for k in (1, 4))
+        curves = [{"network": "curves", "weight_decay": value} for value in decays]
         hdrnet = {"weight_decay": 0.0, "learning_rate": 0.3 * s.learning_rate}
         hdrnet["crop"] = 2 * self._settings.crops.crop
         if s.network == AUTO:

@@ -41,7 +41,7 @@ def to_blocks(
 ) -> Shaped[AnyArray, "b rows columns c pixels"]:
     """Regroups images into blocks, with pixels last so that arithmetic on them vectorises."""
     picked = _take(_take(images, rows.pixels.ravel(), 1), columns.pixels.ravel(), 2)
-    blocks = picked.reshape(len(images), *rows.pixels.shape, *columns.pixels.shape, -1)
+    blocks = picked.reshape(images.shape[0], *rows.pixels.shape, *columns.pixels.shape, -1)
     blocks = blocks.transpose(0, 1, 3, 5, 2, 4)
     return blocks.reshape(*blocks.shape[:4], -1)
 
@@ -51,7 +51,7 @@ def from_blocks(
 ) -> Shaped[AnyArray, "b h w c"]:
     """Undoes `to_blocks`."""
     images = blocks.reshape(*blocks.shape[:4], rows.pixels.shape[1], -1).transpose(0, 1, 4, 2, 5, 3)
-    images = images.reshape(len(blocks), rows.pixels.size, columns.pixels.size, -1)
+    images = images.reshape(blocks.shape[0], rows.pixels.size, columns.pixels.size, -1)
     down, across = (np.unique(runs.pixels, return_index=True)[1] for runs in (rows, columns))
     return _take(_take(images, down, 1), across, 2)
 

@@ -129,9 +129,10 @@ class Denoiser(nnx.Module):
 def moments(images: Float[Array, "b h w 3"], mask: Bool[Array, "b h w"] | None = None) -> Moments:
     """Nine statistics of each channel, scaled to lie near 0 with a spread near 1 on real photos.
 
-    With y = x + 2/255, they are the mean, deviation and skew of ln y; the log deviation of x; the
-    soft maximum ln E[y⁶] / 6, also relative to the mean; the soft minimum −ln E[y⁻²] / 2; the
-    colour cast; and the correlation with the previous channel.
+    With y = x + 2/255, they are the mean, deviation and skew of ln y; the log deviation of x; a
+    soft maximum ln E[y⁴] / 4, also relative to the mean; a soft minimum −ln E[y⁻²] / 2; the colour
+    cast; and the correlation with the previous channel. The maximum caps y at four times its mean,
+    so that a few lamps or stars cannot sway it.
 
     Example:
         >>> moments(jnp.full((1, 4, 4, 3), 0.5)).mean.tolist()
@@ -147,9 +148,10 @@ def moments(images: Float[Array, "b h w 3"], mask: Bool[Array, "b h w"] | None =
 
     logs, squares = jnp.log(x + FLOOR), (x + FLOOR) * (x + FLOOR)
     mean, log_mean = average(x), average(logs)
+    capped = jnp.minimum(x + FLOOR, 4 * (mean + FLOOR)[..., None, None])
     x, logs = x - mean[..., None, None], logs - log_mean[..., None, None]
     deviation, log_deviation = jnp.sqrt(average(x * x) + 1e-5), jnp.sqrt(average(logs**2) + 1e-4)
-    high = jnp.log(average(squares * squares * squares) + 1e-20) / 6
+    high = jnp.log(average(capped**4) + 1e-20) / 4
     low = -jnp.log(average(1 / squares) + 1e-20) / 2
     level = jnp.log(mean + FLOOR)
     features = [

@@ -55,7 +55,7 @@ class Coefficients(nnx.Module):
         local = self.local2(nnx.relu(self.local1(x)))
         for conv in self.shrink:
             x = nnx.relu(conv(x))
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         for dense in self.dense:
             x = dense(nnx.relu(x))
         grid = self.predict(nnx.relu(local + x[:, None, None]))

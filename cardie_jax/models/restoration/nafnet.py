@@ -143,7 +143,9 @@ class NAFNet(nnx.Module):
 
     def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
         _, height, width, _ = images.shape
-        padding = (0, 0), (0, -height % self.multiple), (0, -width % self.multiple), (0, 0)
+        # Written so that JAX can tell that a symbolic side becomes a multiple, as export needs.
+        ends = [(0, -(-side // self.multiple) * self.multiple - side) for side in (height, width)]
+        padding = (0, 0), *ends, (0, 0)
         return self.restore(jnp.pad(images, padding))[0][:, :height, :width]
 
     def restore(

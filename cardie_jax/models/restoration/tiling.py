@@ -20,7 +20,7 @@ from cardie_jax.models.restoration.traits import apply_network, in_mode, traits_
 
 Picture: TypeAlias = Bool[np.ndarray, "h w"] | None
 
-_SAMPLED = 2**18
+SAMPLED_PIXELS = 2**18
 """A network that decides from a sample sees every pixel of a photo up to this size."""
 _ROW = 256
 
@@ -123,7 +123,7 @@ def _windows(size: int, reach: int | None, multiple: int) -> Iterator[tuple[slic
 
 def _render_pixels(model: Any, decision: Any, photo: np.ndarray, result: np.ndarray) -> None:
     """For a colour mapping: bands of the photo, whose pixels are laid out in rows of one length."""
-    lines = max(_SAMPLED // photo.shape[1], 1)
+    lines = max(SAMPLED_PIXELS // photo.shape[1], 1)
     for top in range(0, len(photo), lines):
         band = result[top : top + lines]
         rendered = _render(model, decision, _in_rows(photo[top : top + lines]), result.dtype)
@@ -132,7 +132,7 @@ def _render_pixels(model: Any, decision: Any, photo: np.ndarray, result: np.ndar
 
 def _sample(photo: np.ndarray, mask: Picture) -> tuple[np.ndarray, np.ndarray]:
     """Evenly picked pixels of the picture, padded to one of a few shapes, and their mask."""
-    step = math.ceil(math.sqrt(photo.shape[0] * photo.shape[1] / _SAMPLED))
+    step = math.ceil(math.sqrt(photo.shape[0] * photo.shape[1] / SAMPLED_PIXELS))
     picks = np.s_[::step, ::step] if mask is None or mask[::step, ::step].any() else np.s_[:, :]
     inside = np.ones(photo[picks].shape[:2], bool) if mask is None else mask[picks]
     return _in_rows(photo[picks]), _in_rows(inside)
