@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 
 class Estimate(NamedTuple):
-    """A mean with its 95% interval; the ends are None where one group is all there is."""
+    """A mean with its 95% interval; the ends are None if there is only one group."""
 
     mean: float
     low: float | None

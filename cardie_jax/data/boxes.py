@@ -102,7 +102,7 @@ def read_box_folder(folder: Path, names: Sequence[str], inputs: Path | None) -> 
 
 
 def read_data_yaml(path: Path, names: Sequence[str], inputs: Path | None) -> Annotations:
-    """YOLO's labels for `inputs`, found as YOLO does; or else those of the set's `val` images."""
+    """YOLO's labels for `inputs`, found as YOLO does; or else the labels of the `val` split."""
     content = read_yaml(path)
     root, val = path.parent, content.get("val")
     folders = [inputs.resolve()] if inputs else []
@@ -116,7 +116,7 @@ def read_data_yaml(path: Path, names: Sequence[str], inputs: Path | None) -> Ann
 
 
 def _labels_beside(images: Path) -> Path:
-    """The path with `labels` for its last `images`. Without one, labels lie among the images."""
+    """The path with `labels` for its last `images`. Otherwise labels lie among the images."""
     for folder in (images, *images.parents):
         if folder.name == "images" and folder.with_name("labels").is_dir():
             return folder.with_name("labels") / images.relative_to(folder)
@@ -152,7 +152,7 @@ def _voc(
 
 
 def _voc_file(path: Path, image: Path | None) -> tuple[list[str], Objects]:
-    """The class of each object, and the objects. A difficult one is neither right nor wrong."""
+    """Each object's class, and the objects. A difficult object is marked as a crowd."""
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
         if root.tag != "annotation":

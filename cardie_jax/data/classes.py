@@ -1,4 +1,4 @@
-"""Class names: lists of them, their synonyms, and the model's output that each one means."""
+"""Class names: lists of them, their synonyms, and the model's output for each class."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -61,7 +61,7 @@ class LabelledSet:
 
     @property
     def task(self) -> str:
-        """What the labels are for: classification or detection."""
+        """The labels' task: classification or detection."""
         first = next(iter(self.labels.truths.values()))
         return "detection" if isinstance(first, Objects) else "classification"
 

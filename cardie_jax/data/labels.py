@@ -26,7 +26,7 @@ _LIST_LINE = re.compile(r"(.*?\.\w{3,4})[ \t]+([^,;|].*)")
 
 
 class Labels(NamedTuple):
-    """The labels of the images that have one."""
+    """The labelled images of a set, and the images that were left out."""
 
     classes: tuple[str, ...]
     truths: dict[str, Any]

@@ -41,7 +41,7 @@ class Example(NamedTuple):
 
 
 class Examples:
-    """Keeps each method's best and worst image so far, and those on which they differ most.
+    """Keeps each method's best and worst image so far, and the most disputed images.
 
     Args:
         methods: The methods' names.

@@ -35,7 +35,7 @@ class Scored(NamedTuple):
 
 
 class _Photos(NamedTuple):
-    """One image's part of the pass."""
+    """An image's sample, its versions by method, and their scores."""
 
     sample: Sample
     views: dict[str | None, Image]
@@ -103,7 +103,7 @@ def _score_photo(
 
 
 def _sample(photo: Photo, target: Image | None) -> Sample:
-    """The target helps to find scenes, so one of another size is picked at the input's size."""
+    """The pixels that give clusters and scenes. A target is picked at its input's size."""
     if target is not None and target.shape != photo.pixels.shape:
         target = take_pixels(target, *map(centres, target.shape[:2], photo.size))
     return sample_of(photo.pixels, target)

@@ -49,7 +49,7 @@ class Comparison:
 
     @cached_property
     def _complete(self) -> dict[str, pd.DataFrame]:
-        """The scores of the images that every method has one for. The inputs need all of them."""
+        """The scores without images that any method lacks, and without an incomplete baseline."""
         tables = {n: table.dropna(subset=self.methods) for n, table in self.scores.items()}
         return {n: table.dropna(axis=1) if len(table) else table for n, table in tables.items()}
 

@@ -252,7 +252,7 @@ def match_names(
     content: Mapping[K, Hashable] | None = None,
     unit: str = "line",
 ) -> dict[str, K]:
-    """The key in `listed` of each of `names` that has one.
+    """For each image in `names` that `listed` mentions, the key of that entry.
 
     Two paths match if one ends with the other, whatever their slashes, letter case and
     extension, and with "+" standing for a space. Closer matches are settled first.

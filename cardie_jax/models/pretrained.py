@@ -63,7 +63,7 @@ def replace_head(classifier: Any, num_classes: int, *, rngs: nnx.Rngs) -> None:
 
 
 def _locate(name: str, info: ModelInfo, weights: str | os.PathLike | None) -> list[Path]:
-    """The model's files. Places365's second one lies beside its first."""
+    """The model's files. Places365's matrix lies beside its network."""
     if weights is None:
         return [fetch(source) for source in info.sources]
     path = Path(weights).expanduser()

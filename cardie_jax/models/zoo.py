@@ -1,4 +1,4 @@
-"""The pretrained models by name: what they expect, and where their weights are.
+"""The pretrained models by name: their preprocessing, and the addresses of their weights.
 
 This module is only a table, and imports no network.
 """
@@ -50,7 +50,7 @@ class ModelInfo:
 
 
 INFERENCE_PRECISIONS = "float32", "tensorfloat32", "bfloat16"
-"""What these models can compute in."""
+"""The precisions that these models can compute in."""
 LETTERBOX_GREY = 114
 IMAGENET = Preprocessing("crop", 224, 256, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _IMAGENET_V2 = dataclasses.replace(IMAGENET, short_side=232)

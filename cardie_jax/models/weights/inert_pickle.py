@@ -18,7 +18,7 @@ _EXPECTED = re.compile(
     r"|collections\.OrderedDict|(__builtin__|builtins)\.set|argparse\.Namespace|_codecs\.encode"
     r"|numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))|pathlib\.[\w.]*Path"
 )
-"""What checkpoints are made of. Any other name would be as harmless here, but marks a bad file."""
+"""The names that checkpoints use. Any other would be as harmless here, but marks a bad file."""
 
 _LITERAL = re.compile(r"(BIN)?INT\d?|LONG\d?|BINFLOAT|(SHORT_)?BIN(STRING|UNICODE|BYTES)")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
@@ -27,7 +27,7 @@ _TAKES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2, "BUI
 
 @dataclasses.dataclass(eq=False, repr=False)
 class PickledObject:
-    """What a pickle would have made: the class or function's name, its arguments and its state."""
+    """A record of an object that was not built: its class or function, arguments and state."""
 
     name: str
     args: Any = ()
@@ -59,7 +59,7 @@ def read_pickle(file: IO[bytes], persistent_load: Callable[[Any], Any] = lambda 
 
 
 def _step(opcode: str, argument: Any, items: list, stack: list) -> Any:
-    """What an opcode leaves on top of the stack."""
+    """The value that an opcode leaves on top of the stack."""
     match opcode:
         case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
             return tuple(items)

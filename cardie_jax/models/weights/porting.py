@@ -18,7 +18,7 @@ _KERNEL_AXES = {2: (1, 0), 4: (2, 3, 1, 0)}
 
 
 def tensor_name(path: tuple, renames: Renames) -> str:
-    """What PyTorch calls the variable at `path`."""
+    """PyTorch's name for the variable at `path`."""
     name = ".".join(map(str, (*path[:-1], _LEAVES.get(path[-1], path[-1]))))
     for pattern, replacement in renames:
         name = re.sub(pattern, replacement, name)
