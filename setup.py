@@ -22,6 +22,7 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "flax>=0.12.4",
+        "etils[epath]>=1.12",
         "filelock>=3.13",
         "grain>=0.2.19",
         "hdbscan>=0.8.40",

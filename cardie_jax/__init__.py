@@ -39,8 +39,14 @@ _MODULES = {
     "tasks.audit": ["audit"],
     "tasks.enhance": ["enhance"],
     "tasks.evaluate": ["evaluate"],
+    "tasks.export": ["export"],
     "tasks.route": ["route"],
+    "tasks.study": ["study"],
+    "tasks.train": ["train"],
+    "tasks.train_classifier": ["train_classifier"],
+    "tasks.tune": ["tune"],
     "training.checkpoints": ["load_model"],
+    "training.relighting": ["fit_light", "relight"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
