@@ -25,8 +25,8 @@ from cardie_jax.imaging.devices import per_batch, unfused
 Batch = Float[Array, "batch h w 3"]
 Plane = Float[Array, "batch h w"]
 
-COLOR_CONTROLS, DETAIL_CONTROLS = 7, 17
-STATISTICS, _HIDDEN = 11, 16
+COLOR_CONTROLS, DETAIL_CONTROLS = 9, 17
+STATISTICS, _HIDDEN = 13, 16
 
 _FORMAT = StoredFormat("look", version=1, maker="tune")
 _SPACINGS = 1, 2, 4, 8, 16
@@ -89,7 +89,7 @@ class Look:
         w = self.weights
         measured = measured if self.adaptive else 0 * measured + w["centre"]
         hidden = jnp.tanh(((measured - w["centre"]) / w["scale"]) @ w["hidden"] + w["hidden_bias"])
-        return {"controls": hidden @ w["output"] + w["bias"], "levels": measured[:, :2]}
+        return {"controls": hidden @ w["output"] + w["bias"], "levels": measured[:, :4]}
 
     def render(self, decision: dict[str, Array], images: Batch) -> Batch:
         """Applies the filter and then the colour mapping, and clips to [0, 1]."""
@@ -100,9 +100,9 @@ class Look:
         planes = [images[..., channel] for channel in range(3)]
         if not self.pointwise:
             planes = _filter(planes, controls[COLOR_CONTROLS:])
-        planes = _map_colors(planes, controls[:COLOR_CONTROLS], *levels)
         # Fused with the interleaving of the channels, the arithmetic would not be vectorised.
-        return jnp.stack(unfused(lambda: planes), axis=-1)
+        mapped = unfused(lambda: _map_colors(planes, controls[:COLOR_CONTROLS], levels))
+        return jnp.stack(mapped, axis=-1)
 
     def to_json(self) -> dict[str, Any]:
         """The content of look.json."""
@@ -127,6 +127,16 @@ class Look:
         return cls(weights, (height, width))
 
 
+def main_moves(pointwise: bool) -> Float[np.ndarray, "moves controls"]:
+    """A few visible changes of the controls, for a search that cannot afford to try them all."""
+    moves = np.zeros((7, COLOR_CONTROLS + DETAIL_CONTROLS), np.float32)
+    moves[range(5), [0, 1, 3, 4, 7]] = 0.3  # Stretch, exposure, neutral, gamma and saturation.
+    detail = moves[:, COLOR_CONTROLS:]
+    detail[5, [0, 1, 2, -2]] = -0.3  # Less noise.
+    detail[6, 3:15:3] = 0.3  # More contrast in faint detail.
+    return moves[:5, :COLOR_CONTROLS] if pointwise else moves
+
+
 def _shapes(local: bool) -> dict[str, tuple[int, ...]]:
     controls = COLOR_CONTROLS + local * DETAIL_CONTROLS
     return {
@@ -145,7 +155,7 @@ def _enhance(images: Array, mask: Array | None, look: Look) -> Array:
 
 
 def statistics(images: Batch, mask: Mask | None = None) -> Float[Array, "batch statistics"]:
-    """The black and white levels, brightness, contrast, colourfulness and a six-bin histogram.
+    """Black and white levels, casts, brightness, contrast, colourfulness and a six-bin histogram.
 
     Each is a mean over pixels, or follows from such means, so a sample of the pixels will do.
     """
@@ -169,16 +179,17 @@ def statistics(images: Batch, mask: Mask | None = None) -> Float[Array, "batch s
 
     black = jnp.maximum(centre - extreme(centre - bottom), 0)
     white = jnp.minimum(centre + extreme(top - centre), 1)
+    casts = [jnp.log((mean(plane) + 0.01) / (centre + 0.01)) for plane in (red, blue)]
     shares = [mean(jnp.maximum(1 - jnp.abs(5 * top - level), 0)) for level in range(6)]
     logged = [jnp.log(value + 0.005) for value in (centre, spread, mean(top - bottom), *shares)]
-    return jnp.concatenate([black, white, *logged], axis=1)[..., 0]
+    return jnp.concatenate([black, white, *casts, *logged], axis=1)[..., 0]
 
 
-def _map_colors(
-    planes: list[Plane], controls: list[Array], black: Array, white: Array
-) -> list[Plane]:
-    """Stretches the levels, bends each channel, and changes the saturation."""
-    stretch, exposure, balance, gamma, lift, contrast, saturation = controls
+def _map_colors(planes: list[Plane], controls: list[Array], levels: list[Array]) -> list[Plane]:
+    """Stretches the levels, balances and bends each channel, and changes the saturation."""
+    stretch, exposure, balance, neutral, gamma, lift, contrast, saturation, in_shadows = controls
+    black, white, red_cast, blue_cast = levels
+    tints = 0.3 * balance - neutral * red_cast, 0, -0.3 * balance - neutral * blue_cast
     share, middle = jnp.tanh(stretch), (black + white) / 2
     slope = jnp.exp(-share * jnp.log(jnp.maximum(white - black, 0.02)))
     offset = middle * (1 - slope) + share * (0.5 - middle)
@@ -189,12 +200,13 @@ def _map_colors(
 
     foot, head = bend(jnp.zeros_like(power)), bend(jnp.ones_like(power))
     bent = []
-    for plane, warmth in zip(planes, (0.3, 0, -0.3), strict=True):
-        x, gain = _clip(slope * plane + offset), jnp.exp(exposure + warmth * balance)
+    for plane, tint in zip(planes, tints, strict=True):
+        x, gain = _clip(slope * plane + offset), jnp.exp(exposure + tint)
         x = (bend(gain * x / (1 + (gain - 1) * x)) - foot) / (head - foot)
         bent.append(x + 0.1 * lift * (1 - x) + 0.5 * contrast * x)
     grey = (bent[0] + bent[1] + bent[2]) / 3
-    return [_clip(x + saturation * (x - grey)) for x in bent]
+    vivid = saturation + in_shadows * 0.15 / (0.15 + jnp.abs(grey))
+    return [_clip(x + vivid * (x - grey)) for x in bent]
 
 
 def _clip(values: Array) -> Array:

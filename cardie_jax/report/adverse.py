@@ -20,7 +20,7 @@ from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, SweepTables
 from cardie_jax.wording import count, listing
 
 _METRICS = {"top1": "top-1", "map": "mAP"}
-_NAMED_CLUSTER = 10
+NAMED_CLUSTER = 10
 """A cluster with fewer images is too noisy to be named in a finding."""
 
 
@@ -159,7 +159,7 @@ def _idealised(model: Standing, conditions: Sequence[str]) -> str:
 
 def cluster_findings(model: Standing) -> list[str]:
     """The kinds of light with the lowest and the highest score, if there are two to compare."""
-    rows = model.clusters.xs(NONE, level="enhancer").query(f"images >= {_NAMED_CLUSTER}")
+    rows = model.clusters.xs(NONE, level="enhancer").query(f"images >= {NAMED_CLUSTER}")
     if rows["score"].nunique() < 2:
         return []
     low, high = (

@@ -1,12 +1,10 @@
 """The built-in classifiers and detectors: as published, fine-tuned, or with adapted norms."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -20,6 +18,8 @@ from cardie_jax.files.paths import as_path
 from cardie_jax.models.inference import normalize
 from cardie_jax.models.pretrained import load_model
 from cardie_jax.models.zoo import ZOO, ModelInfo
+from cardie_jax.training.checkpoints import weights_digest
+from cardie_jax.training.classification import load_classifier
 
 Norms: TypeAlias = dict[str, Float[Array, " channels"]]
 """The scales and offsets of a network's normalisation layers, by their dotted paths."""
@@ -62,8 +62,6 @@ def load_network(entry: str, weights: str = "") -> Network:
     elif (as_path(entry) / NORMS_FILE).is_file():
         return _FORMAT.load(as_path(entry), lambda saved, path: _adapted(saved, path, weights))
     else:
-        from cardie_jax.training.classification import load_classifier
-
         module, identity = load_classifier(entry)
         info, classes = ZOO[identity["network"]], identity["classes"]
         seen = replace(info.preprocessing, fit="stretch", size=identity["crop"], short_side=None)
@@ -118,11 +116,3 @@ def _norm_variables(module: nnx.Module) -> dict[str, Any]:
         if isinstance(layer, nnx.BatchNorm | nnx.LayerNorm)
         for name in ("scale", "bias")
     }
-
-
-def weights_digest(network: Any) -> str:
-    """A fingerprint of every weight."""
-    content = hashlib.sha256()
-    for leaf in jax.tree.leaves(network):
-        content.update(np.ascontiguousarray(leaf).data)
-    return content.hexdigest()[:16]

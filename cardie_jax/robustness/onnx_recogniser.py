@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from cardie_jax.enhancing.runtime import first_line, open_session
 from cardie_jax.errors import UserError, require
 from cardie_jax.imaging.sampling import pad_to
+from cardie_jax.models.zoo import ZOO
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
 _PIXELS = 8 * 224 * 224
@@ -25,6 +26,7 @@ class OnnxRecogniser:
         usual_size: Those in Ultralytics' metadata, if it has any.
         classes: The names in Ultralytics' metadata; empty if it has none.
         fingerprint: A digest of the file.
+        nms_iou: The overlap at which YOLOv5's makers suppress, once a result has had that layout.
     """
 
     def __init__(self, path: Path) -> None:
@@ -44,6 +46,7 @@ class OnnxRecogniser:
         names = [names[index] for index in sorted(names)] if isinstance(names, dict) else names
         self.classes = tuple(map(str, names)) if isinstance(names, list) else ()
         self.fingerprint = hashlib.sha256(path.read_bytes()).hexdigest()
+        self.nms_iou: float | None = None
 
     def _metadata(self, key: str) -> Any:
         """Ultralytics stores each entry as a Python literal."""
@@ -94,6 +97,7 @@ class OnnxRecogniser:
             require(classes, f"{self._name} gives finished detections: name its classes in order.")
             return table[..., :4], table[..., 4:5] * (table[..., 5:] == np.arange(classes)[kept])
         if columns == 5 + classes or (rows > columns and rows != 4 + classes):
+            self.nms_iou = ZOO["yolov5n"].nms_iou
             return _corners(table[..., :4]), table[..., 4:5] * table[..., 5:][..., kept]
         return _corners(table[:, :4].swapaxes(1, 2)), table[:, 4:][:, kept].swapaxes(1, 2)
 

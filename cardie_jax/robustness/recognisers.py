@@ -23,9 +23,10 @@ from cardie_jax.imaging.sampling import centres
 from cardie_jax.models.inference import normalize, predictor
 from cardie_jax.models.nms import non_max_suppression
 from cardie_jax.models.zoo import IMAGENET, ZOO, Preprocessing
-from cardie_jax.robustness.networks import Network, load_network, weights_digest
+from cardie_jax.robustness.networks import Network, load_network
 from cardie_jax.robustness.onnx_recogniser import OnnxRecogniser
-from cardie_jax.robustness.settings import InferenceSettings, SweepSettings
+from cardie_jax.robustness.settings import InferenceSettings, SweepSettings, frame_size
+from cardie_jax.training.checkpoints import weights_digest
 
 _PROBED = 32
 _SCALINGS = [
@@ -99,7 +100,7 @@ def open_recognisers(
             f"The model {entry!r} is unknown: use {', '.join(known)}, an ONNX file or a workdir.",
         )
     protocol = settings.inference
-    size = None if own or files else protocol.own_size()
+    size = None if own or files else frame_size(protocol.size)
 
     def named(entry: str) -> Recogniser:
         if entry in files:
@@ -158,7 +159,7 @@ def _from_function(
         return boxes, jnp.asarray(scores)[..., kept]
 
     classes = class_names(protocol.classes)
-    return _own_model(name, function, detect, protocol, images, protocol.own_size(), classes)
+    return _own_model(name, function, detect, protocol, images, frame_size(protocol.size), classes)
 
 
 def _from_onnx(entry: str, protocol: InferenceSettings, images: LabelledSet) -> Recogniser:
@@ -166,12 +167,14 @@ def _from_onnx(entry: str, protocol: InferenceSettings, images: LabelledSet) -> 
     classes = class_names(protocol.classes) or model.classes
     detect = functools.partial(model.detect, classes=len(classes))
     function = detect if images.task == "detection" else model.classify
-    size: Any = model.size or protocol.own_size() or model.usual_size
+    size: Any = model.size or frame_size(protocol.size) or model.usual_size
 
     def build(protocol: InferenceSettings) -> Recogniser:
         built = _own_model(as_path(entry).stem, function, detect, protocol, images, size, classes)
-        parts = built.framing, built.suppression, protocol.mean, protocol.std, protocol.bgr
-        return dataclasses.replace(built, fingerprint=digest((model.fingerprint, parts)))
+        suppression = built.suppression and protocol.suppression(model.nms_iou)
+        parts = model.fingerprint, built.framing, protocol.mean, protocol.std, protocol.bgr
+        fingerprint = digest((parts, suppression))
+        return dataclasses.replace(built, suppression=suppression, fingerprint=fingerprint)
 
     if images.task == "classification" and not (protocol.mean or protocol.std):
         _check_scaling(build, protocol, images)

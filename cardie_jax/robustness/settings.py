@@ -62,7 +62,7 @@ class InferenceSettings:
         require_choice("resize", self.resize, ("auto", "stretch", "maker"))
         require_choice("precision", self.precision, INFERENCE_PRECISIONS)
         require(self.batch_size > 0, "batch_size must be 1 or more.")
-        self.own_size()
+        frame_size(self.size)
         self.own_preprocessing("stretch")
         for name in "confidence", "nms_iou":
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and below 1.")
@@ -74,19 +74,6 @@ class InferenceSettings:
             "Batch normalisation used each batch's own statistics, as in Sanderson and Hasan's "
             "code. That hides darkness and fog from a CNN, and a deployed model does not do it."
         )
-
-    def own_size(self) -> tuple[int, int] | None:
-        """The height and width that `size` gives; None for the usual ones."""
-        if (text := str(self.size).strip()) == "0":
-            return None
-        found = re.fullmatch(r"\(?(\d{1,9})(?:\s*[x×,]\s*(\d{1,9}))?\)?", text)
-        sides = [int(side) for side in found.groups(found[1])] if found else [0, 0]
-        require(
-            min(sides) > 0 and max(sides) <= _MAX_SIDE,
-            f"size {text!r} is no side from 1 to {_MAX_SIDE}: use size=640, or a height and a "
-            "width as in size=384x640.",
-        )
-        return sides[0], sides[1]
 
     def own_preprocessing(self, fit: Any) -> Preprocessing:
         """The `mean` and `std` of the user's own model, which is framed by `fit`."""
@@ -105,6 +92,20 @@ class InferenceSettings:
         """The arguments of `non_max_suppression`."""
         iou = self.nms_iou or makers_iou or 0.7
         return {"confidence": self.confidence, "iou": iou, "multi_label": self.multi_label}
+
+
+def frame_size(size: Any) -> tuple[int, int] | None:
+    """The height and width in a setting such as 640 or 384x640; None for 0."""
+    if (text := str(size).strip()) == "0":
+        return None
+    found = re.fullmatch(r"\(?(\d{1,9})(?:\s*[x×,]\s*(\d{1,9}))?\)?", text)
+    sides = [int(side) for side in found.groups(found[1])] if found else [0, 0]
+    require(
+        min(sides) > 0 and max(sides) <= _MAX_SIDE,
+        f"size {text!r} is no side from 1 to {_MAX_SIDE}: use size=640, or a height and a "
+        "width as in size=384x640.",
+    )
+    return sides[0], sides[1]
 
 
 def _channels(setting: str, value: Any) -> tuple[float, float, float]:
@@ -145,6 +146,29 @@ class SweepSettings(Settings):
     """With an image's name, decides its night and its haze. It also deals the folds."""
     reuse: str = path_field(affects_results=False)
     """The workdir of another sweep over the same images, whose cells are not scored again."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class TuneSettings:
+    """What `tune` fits, and for how long."""
+
+    adapt: str = "look"
+    """look, for an enhancement in front of the model; or norms, to train the scales and offsets of
+    a built-in network's normalisation layers."""
+    local: bool = True
+    """Give the look its local filter, and adapt it to each photo. Otherwise it is one colour
+    mapping, which export can write as a .cube file."""
+    gradients: bool = True
+    """Use the model's gradients if it has any; otherwise only its outputs."""
+    steps: int = 300
+    """The steps of four photos in each fold's fit."""
+    folds: int = 2
+    """The result is scored on each of this many parts of the scenes, fitted on the others."""
+
+    def check_tuning(self) -> None:
+        """Refuses values that mean nothing."""
+        require_choice("adapt", self.adapt, ("look", "norms"))
+        require(self.steps > 0, "steps must be 1 or more.")
 
 
 def require_folds(folds: int, units: int, noun: str) -> None:

@@ -1,0 +1,219 @@
+"""The remedies that `tune` can fit: a look before a frozen model, or the norms within it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float
+
+from cardie_jax.data.labelled_sets import LabelledSet
+from cardie_jax.enhancing.look import Look, main_moves
+from cardie_jax.enhancing.operators import load_operator
+from cardie_jax.files.parallel import batched, progress, thread_map
+from cardie_jax.imaging.color import to_float
+from cardie_jax.models.inference import normalize
+from cardie_jax.robustness.grid import UNCHANGED, Grid
+from cardie_jax.robustness.networks import Network, Norms, norms_of, with_norms
+from cardie_jax.robustness.objectives import TuningExample, example_loss
+from cardie_jax.robustness.recognisers import Recogniser, for_classes, from_network
+from cardie_jax.robustness.settings import InferenceSettings
+
+BATCH = 4
+"""The examples in a step."""
+
+_NORMS_RATE, _CONTROLS_RATE, _DECIDER_RATE = 0.004, 0.03, 0.004
+_RESTRAINT = 0.002
+"""The loss for each unit of a control. Where the model gains less, a photo is left as it is."""
+
+
+class Remedy(Protocol):
+    """Parameters that start by changing nothing, and the means to fit and to score them."""
+
+    name: str
+    """The enhancer under which its results are listed."""
+    method: str
+    """A sentence for the report on how it is fitted."""
+    start: Any
+    rates: Any
+    """Adam's peak learning rates, in the structure of `start`."""
+
+    def gradient(self, parameters: Any, example: TuningExample, key: int) -> Any:
+        """The gradient of one example's loss, or an estimate of it that `key` seeds."""
+
+    def applied(self, parameters: Any, grid: Grid) -> Grid:
+        """`grid` with the remedy as its only enhancer."""
+
+    def product(self, parameters: Any) -> Any:
+        """The look or the network that the user gets."""
+
+
+def descend(remedy: Remedy, examples: Iterator[TuningExample], steps: int, threads: int) -> Any:
+    """The parameters after `steps` of Adam, with a rate that warms up and then decays to zero."""
+
+    def gradient(parameters: Any, numbered: tuple[int, TuningExample]) -> Any:
+        key, example = numbered
+        return jax.block_until_ready(remedy.gradient(parameters, example, key))
+
+    parameters = remedy.start
+    state = optax.scale_by_adam().init(parameters)
+    batches = progress(batched(enumerate(examples), BATCH), "Fitting", steps, "steps")
+    for step, batch in enumerate(batches):
+        gradients = thread_map(functools.partial(gradient, parameters), batch, threads=threads)
+        pace = min((step + 1) / 10, 1) * (1 + np.cos(np.pi * step / steps)) / 2
+        parameters, state = _update(parameters, state, list(gradients), remedy.rates, pace)
+    return parameters
+
+
+@jax.jit
+def _update(parameters: Any, state: Any, gradients: list, rates: Any, pace: float) -> tuple:
+    """Each gradient is divided by the root of its norm, so that a few photos cannot dominate."""
+    tamed = [optax.tree.scale((optax.tree.norm(g) + 1e-6) ** -0.5, g) for g in gradients]
+    total = jax.tree.map(lambda *parts: sum(map(jnp.nan_to_num, parts)), *tamed)
+    moves, state = optax.scale_by_adam(b2=0.99).update(total, state)
+    return jax.tree.map(
+        lambda p, move, rate: p - pace * rate * move, parameters, moves, rates
+    ), state
+
+
+class NormsRemedy:
+    """The scales and offsets of a built-in network's normalisation layers."""
+
+    name = "norms"
+    method = "The scales and offsets of the network's normalisation layers were trained."
+
+    def __init__(self, model: Recogniser, protocol: InferenceSettings, images: LabelledSet) -> None:
+        self._network: Any = model.network
+        self.start = norms_of(self._network.module)
+        self.rates = jax.tree.map(lambda _: _NORMS_RATE, self.start)
+        self._predict = _differentiable(model, protocol)
+        size = model.framing.height, model.framing.width
+        self._build = functools.partial(from_network, protocol=protocol, images=images, size=size)
+
+    def gradient(self, parameters: Norms, example: TuningExample, key: int) -> Norms:
+        return _norms_gradient(parameters, self._predict, example)
+
+    def applied(self, parameters: Norms, grid: Grid) -> Grid:
+        models = {n: self._build(n, self.product(parameters)) for n in grid.models}
+        return Grid(models, grid.conditions, {self.name: UNCHANGED})
+
+    def product(self, parameters: Norms) -> Network:
+        return self._network.with_norms(parameters)
+
+
+@jax.jit
+@jax.grad
+def _norms_gradient(norms: Norms, predict: Callable, example: TuningExample) -> Array:
+    return example_loss(predict(to_float(example.pixels), norms), example.target)
+
+
+def _differentiable(model: Recogniser, protocol: InferenceSettings) -> jax.tree_util.Partial:
+    """The model as a pytree of its weights, without the rearrangements that speed up inference."""
+    if model.network is None:
+        return jax.tree_util.Partial(model.predict)
+    graph, state = nnx.split(for_classes(model.network, model.outputs))
+    scaling = model.network.info.preprocessing if protocol.normalize else None
+
+    def predict(state: nnx.State, images: Array, norms: Norms | None = None) -> Any:
+        return with_norms(nnx.merge(graph, state), norms or {})(normalize(images, scaling))
+
+    return jax.tree_util.Partial(predict, state)
+
+
+class LookRemedy:
+    """A look in front of any model.
+
+    Args:
+        model: The model to help.
+        protocol: How it is run.
+        samples: Examples by which the look's statistics are standardised.
+        local: Whether the look has its filter.
+        gradients: Whether to use the model's gradients, if it has any.
+        seed: Decides the look's hidden layer.
+    """
+
+    name = "look"
+
+    def __init__(
+        self,
+        model: Recogniser,
+        protocol: InferenceSettings,
+        samples: Sequence[TuningExample],
+        local: bool,
+        gradients: bool,
+        seed: int,
+    ) -> None:
+        look = Look.identity(jax.random.key(seed), model.framing[1:3], local)
+        measured = np.concatenate([example.statistics for example in samples])
+        standard = {"centre": measured.mean(axis=0), "scale": measured.std(axis=0) + 0.1}
+        self.start = dataclasses.replace(look, weights=look.weights | standard)
+        rates = dict.fromkeys(look.weights, _DECIDER_RATE * local) | dict.fromkeys(standard, 0.0)
+        self.rates = dataclasses.replace(look, weights=rates | {"bias": _CONTROLS_RATE})
+        self._model, self._predict = model, _differentiable(model, protocol)
+        self.has_gradients = gradients and (bool(model.network) or self._traces(samples[:BATCH]))
+        source = "gradients" if self.has_gradients else "outputs alone"
+        self.method = f"The look was fitted from the model's {source}."
+
+    def _traces(self, samples: Sequence[TuningExample]) -> bool:
+        """Whether JAX can differentiate the user's function, and the result is of any use."""
+        try:
+            found = [_controls_gradient(self.start, self._predict, e) for e in samples]
+        except Exception:  # A function that leaves JAX may fail on a tracer in any way.
+            return False
+        return bool(np.isfinite(found).all() and np.any(found))
+
+    def gradient(self, parameters: Look, example: TuningExample, key: int) -> Look:
+        if self.has_gradients:
+            slopes = _controls_gradient(parameters, self._predict, example)
+        else:
+            slopes = self._probe(parameters, example, np.random.default_rng(key))
+        return _through_decider(parameters, example.statistics, slopes)
+
+    def _probe(self, look: Look, example: TuningExample, rng: np.random.Generator) -> np.ndarray:
+        """Estimates the slopes from two opposite random changes of the controls (Spall's SPSA)."""
+        moves = main_moves(look.pointwise)
+        signs = rng.choice(np.float32([-1, 1]), (1, len(moves)))
+        change = signs @ moves
+        more, less = (
+            _example_loss(self._model.predict(_rendered(look, example, shift)), example.target)
+            for shift in (change, -change)
+        )
+        return float(more - less) / 2 * signs @ np.linalg.pinv(moves).T
+
+    def applied(self, parameters: Look, grid: Grid) -> Grid:
+        return Grid(grid.models, grid.conditions, {self.name: load_operator(parameters)})
+
+    def product(self, parameters: Look) -> Look:
+        return parameters
+
+
+_example_loss = jax.jit(example_loss)
+
+
+@jax.jit
+def _rendered(look: Look, example: TuningExample, shift: Any) -> Float[Array, "1 h w 3"]:
+    """The example through the look, with `shift` added to its controls."""
+    images, decision = to_float(example.pixels), look.decide_from(example.statistics)
+    result = look.render(decision | {"controls": decision["controls"] + shift}, images)
+    return jnp.where(example.mask[..., None], result, images)
+
+
+@jax.jit
+def _controls_gradient(look: Look, predict: Callable, example: TuningExample) -> Array:
+    def loss(shift: Array) -> Array:
+        return example_loss(predict(_rendered(look, example, shift)), example.target)
+
+    return jax.grad(loss)(jnp.zeros_like(look.weights["bias"][None]))
+
+
+@jax.jit
+@jax.grad
+def _through_decider(look: Look, measured: Array, slopes: Array) -> Array:
+    """The gradient of the look's weights, given the loss's `slopes` in the controls."""
+    controls = look.decide_from(measured)["controls"]
+    return (slopes * controls + _RESTRAINT * jnp.sqrt(controls**2 + 1e-3)).sum()

@@ -1,0 +1,172 @@
+"""Fits a remedy on each fold's other scenes, scores it on the fold, and keeps it only if it helps.
+
+The result is the mean of the folds' parameters. They start alike and stay close, so their mean has
+less noise than any of them, uses every photo, and costs no further fit.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Int
+
+from cardie_jax.analysis.intervals import Estimate
+from cardie_jax.analysis.scenes import scene_folds
+from cardie_jax.data.labelled_sets import LabelledSet
+from cardie_jax.errors import require
+from cardie_jax.files.parallel import usual_threads
+from cardie_jax.harness.cache import Cache
+from cardie_jax.harness.workdir import Workdir
+from cardie_jax.robustness.grid import Grid
+from cardie_jax.robustness.objectives import draw_examples
+from cardie_jax.robustness.remedies import BATCH, LookRemedy, NormsRemedy, Remedy, descend
+from cardie_jax.robustness.results import NONE, ORIGINAL, Cell, CellScores, Sweep
+from cardie_jax.robustness.settings import SweepSettings, TuneSettings
+from cardie_jax.robustness.sweeping import score_grid
+
+_SAMPLES = 64
+"""The number of examples by which a look's statistics are standardised."""
+_CAUTION = 1.5
+"""A part of the set is harmed if it loses this many 95% margins: there are many parts."""
+_SMALLEST_CLUSTER = 10
+
+
+class Tuning(NamedTuple):
+    """A fitted remedy and its validation.
+
+    Attributes:
+        remedy: What was fitted.
+        parameters: The result if it is `kept`, and otherwise the remedy's start.
+        sweep: The sweep with the remedy as one more enhancer, each image scored by its own fold's.
+        grids: For each fold, the grid that scored it.
+        gain: The held-out change in the first model's top-1 or mAP, over all conditions.
+        harms: The held-out change in each condition or cluster that clearly loses.
+    """
+
+    remedy: Remedy
+    parameters: Any
+    sweep: Sweep
+    grids: list[Grid]
+    gain: Estimate
+    harms: dict[str, Estimate]
+
+    @property
+    def kept(self) -> bool:
+        """Whether the gain is clear, and no part of the set pays for it."""
+        return self.gain.mean > 0 and self.gain.excludes_zero and not self.harms
+
+
+def check_grid(grid: Grid, tune: TuneSettings) -> Grid:
+    """`grid`, unless it does not suit `tune`."""
+    require(
+        tune.adapt not in grid.enhancers,
+        f"The name {tune.adapt!r} is taken by the result: give that enhancer's file another.",
+    )
+    if tune.adapt == NormsRemedy.name:
+        first, *others = grid.models.values()
+        require(first.network, "Only a built-in network has norms to train: set adapt=look.")
+        require(not others, "Norms belong to one network: name only one in models.")
+    return grid
+
+
+def cross_validate(
+    grid: Grid,
+    images: LabelledSet,
+    sweep: Sweep,
+    settings: SweepSettings,
+    tune: TuneSettings,
+    workdir: Workdir | None,
+) -> Tuning:
+    """Tunes for the first model of `grid`, given its finished `sweep`."""
+    folds = scene_folds(sweep.scenes, tune.folds, settings.seed)
+    remedy = _remedy(grid, _only(images, sweep, folds >= 0), settings, tune)
+    fits, grids, parts = [], [], []
+    for fold in range(tune.folds):
+        training, held = (_only(images, sweep, rows) for rows in (folds != fold, folds == fold))
+        fits.append(_fit(remedy, grid, training, tune, settings.seed + fold, workdir))
+        grids.append(remedy.applied(fits[-1], grid))
+        parts.append(
+            score_grid(grids[-1], held, settings.replace(reuse="", strict=True), workdir)[1]
+        )
+    scored = _with_folds(sweep, parts, folds)
+    cells = [cell for cell in grids[0].cells if cell.model == grid.cells[0].model]
+    mean = jax.tree.map(lambda *values: np.mean(values, axis=0), *fits)
+    tuning = Tuning(remedy, mean, scored, grids, scored.gain(cells), _harms(scored, cells))
+    return tuning if tuning.kept else tuning._replace(parameters=remedy.start)
+
+
+def _only(images: LabelledSet, sweep: Sweep, rows: np.ndarray) -> LabelledSet:
+    truths = {name: images.labels.truths[name] for name in sweep.images["image"][rows]}
+    return dataclasses.replace(images, labels=images.labels._replace(truths=truths))
+
+
+def _remedy(grid: Grid, images: LabelledSet, settings: SweepSettings, tune: TuneSettings) -> Remedy:
+    model, protocol = next(iter(grid.models.values())), settings.inference
+    if tune.adapt == NormsRemedy.name:
+        return NormsRemedy(model, protocol, images)
+    samples = list(draw_examples(images, model, grid.conditions, _SAMPLES, settings.seed))
+    return LookRemedy(model, protocol, samples, tune.local, tune.gradients, settings.seed)
+
+
+def _fit(
+    remedy: Remedy,
+    grid: Grid,
+    images: LabelledSet,
+    tune: TuneSettings,
+    seed: int,
+    workdir: Workdir | None,
+) -> Any:
+    """One fold's parameters, which the workdir keeps so that an interrupted run resumes."""
+    model = next(iter(grid.models.values()))
+    start, unflatten = ravel_pytree(remedy.start)
+    parts = [model.fingerprint, *(light.fingerprint for light in grid.conditions.values())]
+    cache = workdir.cache("fits") if workdir and all(parts) else Cache(None)
+    photos = [(images.stamp(name), name, _listed(t)) for name, t in images.labels.truths.items()]
+    key = parts, photos, model.outputs.tolist(), start.tolist(), dataclasses.astuple(tune), seed
+    if saved := cache.get(key):
+        return unflatten(saved["parameters"])
+    examples = draw_examples(images, model, grid.conditions, BATCH * tune.steps, seed)
+    # As in a sweep, the user's own function need not be safe in threads.
+    threads = min(usual_threads(), BATCH) if model.fingerprint else 1
+    parameters = descend(remedy, examples, tune.steps, threads)
+    cache.put(key, {"parameters": np.asarray(ravel_pytree(parameters)[0])})
+    return parameters
+
+
+def _listed(truth: Any) -> list:
+    return [np.asarray(part).tolist() for part in jax.tree.leaves(truth)]
+
+
+def _with_folds(
+    sweep: Sweep, parts: Sequence[dict[Cell, CellScores]], folds: Int[np.ndarray, " n"]
+) -> Sweep:
+    """Adds the folds' records in the order of the images, each after its cell with no enhancer."""
+    order = np.argsort(np.argsort(folds, kind="stable"))
+    added = {
+        cell: {
+            field: np.concatenate([part[cell][field] for part in parts])[order] for field in rows
+        }
+        for cell, rows in parts[0].items()
+    }
+    records = {}
+    for cell, record in sweep.records.items():
+        records[cell] = record
+        records |= {c: rows for c, rows in added.items() if c._replace(enhancer=NONE) == cell}
+    return dataclasses.replace(sweep.with_records(records), images=sweep.images.assign(fold=folds))
+
+
+def _harms(sweep: Sweep, cells: Sequence[Cell]) -> dict[str, Estimate]:
+    changes = {f"the condition {cell.condition}": sweep.gain([cell]) for cell in cells}
+    clusters, original = sweep.images["cluster"], cells[0]._replace(condition=ORIGINAL)
+    for name, size in clusters.value_counts().items():
+        if _SMALLEST_CLUSTER <= size < len(clusters):
+            part = sweep.subset((clusters == name).to_numpy())
+            changes[f"the cluster {name}"] = part.gain([original])
+    return {
+        part: change
+        for part, change in changes.items()
+        if change.high is not None and -change.mean > _CAUTION * (change.high - change.mean)
+    }

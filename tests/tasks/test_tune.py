@@ -1,0 +1,98 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+from cardie_jax.enhancing.look import Look
+from cardie_jax.errors import UserError
+from cardie_jax.robustness import tuning
+from cardie_jax.tasks.adverse import adverse
+from cardie_jax.tasks.tune import tune
+from tests.support import save, scene
+from tests.tasks.labelled import COLORS, tint_model
+
+QUICK = {"size": 16, "steps": 40, "local": False}
+
+
+def lit_classes(root, lights):
+    rng = np.random.default_rng(0)
+    for name, tint in COLORS.items():
+        for number, light in enumerate(lights):
+            save(root / name / f"{number}.png", scene(rng, light * np.array(tint)))
+    return root
+
+
+@pytest.fixture(scope="module")
+def dim(tmp_path_factory):
+    """Photos a little too dark for `tint_model`."""
+    return lit_classes(tmp_path_factory.mktemp("dim"), [0.22] * 4)
+
+
+def in_numpy(images):
+    return np.asarray(tint_model(jnp.asarray(np.asarray(images))))
+
+
+@pytest.mark.parametrize(("model", "source"), [(tint_model, "gradients"), (in_numpy, "outputs")])
+def test_a_look_brightens_what_the_model_cannot_see(dim, tmp_path, model, source):
+    result = tune(dim, models={"tint": model}, **QUICK, workdir=tmp_path / "run")
+    top1 = pd.read_csv(tmp_path / "run/results.csv").set_index("enhancer")["top1"]
+    assert top1.to_dict() == pytest.approx({"none": 100 / 3, "look": 100})
+    assert result.kept
+    assert f"from the model&#39;s {source}" in (tmp_path / "run/report.html").read_text()
+    assert Look.load(tmp_path / "run").to_json() == result.look.to_json()
+
+    unseen = {"conditions": "none", "enhancers": {"look": result.look}, "size": 16}
+    scored = adverse(lit_classes(tmp_path / "in", [0.2, 0.24]), models={"tint": model}, **unseen)
+    assert scored.results.set_index("enhancer")["top1"]["look"] == 100
+
+
+def test_each_fold_is_fitted_without_the_scenes_that_score_it(dim, tmp_path, monkeypatch):
+    for path in dim.glob("*/*.png"):
+        for copy in "ab":
+            (tmp_path / path.parent.name).mkdir(exist_ok=True)
+            (tmp_path / path.parent.name / f"{path.stem}{copy}.png").write_bytes(path.read_bytes())
+    fitted, fit = [], tuning._fit
+    monkeypatch.setattr(tuning, "_fit", lambda *a: fitted.append(a[2].names) or fit(*a))
+    folds = tune(tmp_path, models={"tint": tint_model}, **QUICK | {"steps": 1}).images
+    for fold, names in enumerate(fitted):
+        held = folds["image"][folds["fold"] == fold]
+        assert len(held) == len(names) == 12
+        assert not {name[:-5] for name in names} & {name[:-5] for name in held}
+
+
+def test_without_a_shown_gain_the_look_stays_the_identity(tmp_path, photo):
+    result = tune(lit_classes(tmp_path, [1] * 4), models={"tint": tint_model}, **QUICK)
+    assert not result.kept
+    assert result.report().findings[0].startswith("Use none.")
+    np.testing.assert_array_equal(result.look(photo[:16, :16]), photo[:16, :16])
+
+
+def test_a_look_that_costs_the_easy_photos_is_not_kept(tmp_path):
+    def dazzled(images):
+        """Also takes whatever is brighter than the originals for blue."""
+        return (
+            tint_model(images)
+            .at[:, 0]
+            .add(50 * jax.lax.stop_gradient(images.max((1, 2, 3)) > 0.41))
+        )
+
+    inputs = lit_classes(tmp_path, [0.4] * 4)
+    result = tune(inputs, models={"tint": dazzled}, conditions="dark:0.25,dark:0.27", **QUICK)
+    assert result.gain.low > 0
+    assert not result.kept
+    assert "But the condition original changes by −66.7" in result.report().findings[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"adapt": "norms"}, "adapt=look"),
+        ({"adapt": "all"}, "norms"),
+        ({"folds": 13}, "folds=12"),
+        ({"enhancers": {"look": lambda images: images}}, "taken"),
+    ],
+)
+def test_a_mistake_names_its_mend(dim, settings, message):
+    with pytest.raises(UserError, match=message):
+        tune(dim, models={"tint": tint_model}, **QUICK | settings)
