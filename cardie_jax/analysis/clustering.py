@@ -101,36 +101,52 @@ def _cluster_flags(flags: Bool[np.ndarray, "n d"], search: Search) -> Clustering
     counts = np.bincount(index)
     share = counts @ patterns / len(flags)
     variance = share * (1 - share)
-    sizes, distances = search.size_grid(len(flags)), jaccard_distances(patterns)
-    outcomes: dict[int, dict[int, tuple[np.ndarray, Quality]]] = {}
-    grid = []
-    for threshold in search.variance_grid():
-        kept = variance >= threshold
-        if (width := int(kept.sum())) not in outcomes:  # The filters nest, so the count names one.
-            outcomes[width] = _try_sizes(patterns[:, kept], counts, sizes, distances, search)
-        grid += [GridPoint(size, threshold, width, outcomes[width][size][1]) for size in sizes]
+    sizes = search.size_grid(len(flags))
+    # The variance filters nest, so the number of columns kept names a filter.
+    widths = {int((variance >= limit).sum()): limit for limit in search.variance_grid()}
+    kept = {width: patterns[:, variance >= limit] for width, limit in widths.items()}
+    found = {width: _try_sizes(columns, counts, sizes) for width, columns in kept.items()}
+    qualities = _qualities(found, kept, patterns, counts, search.score == "euclidean")
+    grid = [
+        GridPoint(size, limit, width, qualities[width][size])
+        for limit in search.variance_grid()
+        for width in [int((variance >= limit).sum())]
+        for size in sizes
+    ]
     best = choose(grid, search.max_noise)
-    labels = _by_size(outcomes[best.descriptors][best.min_size][0], counts)
+    labels = _by_size(found[best.descriptors][best.min_size], counts)
     return Clustering(labels[index], variance >= best.min_variance, best, grid, search.max_noise)
 
 
 def _try_sizes(
-    patterns: Bool[np.ndarray, "u kept"],
-    counts: Int[np.ndarray, " u"],
-    sizes: list[int],
-    distances: Float[np.ndarray, "u u"],
-    search: Search,
-) -> dict[int, tuple[Int[np.ndarray, " u"], Quality]]:
-    """The labels and their quality for each minimum size, on one choice of columns."""
+    patterns: Bool[np.ndarray, "u kept"], counts: Int[np.ndarray, " u"], sizes: list[int]
+) -> dict[int, Int[np.ndarray, " u"]]:
+    """The labels for each minimum size, on one choice of columns."""
     merged, index = distinct_rows(patterns)
     found = hdbscan_counts(jaccard_distances(merged), np.bincount(index, counts).astype(int), sizes)
-    if euclidean := search.score == "euclidean":
-        distances = _euclidean(patterns.astype(np.float32))
-    qualities = {
-        key: assess(labels[index], counts, distances, noise_as_cluster=euclidean)
-        for key, labels in {labels.tobytes(): labels for labels in found}.items()
-    }
-    return {s: (ls[index], qualities[ls.tobytes()]) for s, ls in zip(sizes, found, strict=True)}
+    return dict(zip(sizes, found[:, index], strict=True))
+
+
+def _qualities(
+    found: dict[int, dict[int, Int[np.ndarray, " u"]]],
+    kept: dict[int, Bool[np.ndarray, "u kept"]],
+    patterns: Bool[np.ndarray, "u d"],
+    counts: Int[np.ndarray, " u"],
+    euclidean: bool,
+) -> dict[int, dict[int, Quality]]:
+    """Scores the labels by filter and size. It runs last, so that one u×u matrix suffices."""
+    jaccard = None if euclidean else jaccard_distances(patterns)
+
+    def score(width: int) -> dict[int, Quality]:
+        distances = _euclidean(kept[width].astype(np.float32)) if jaccard is None else jaccard
+        distinct = {labels.tobytes(): labels for labels in found[width].values()}
+        scores = {
+            key: assess(labels, counts, distances, noise_as_cluster=euclidean)
+            for key, labels in distinct.items()
+        }
+        return {size: scores[labels.tobytes()] for size, labels in found[width].items()}
+
+    return {width: score(width) for width in found}
 
 
 def _cluster_real(values: Float[np.ndarray, "n d"], search: Search) -> Clustering:
@@ -161,8 +177,10 @@ def _cluster_real(values: Float[np.ndarray, "n d"], search: Search) -> Clusterin
 
 def _euclidean(rows: np.ndarray, others: np.ndarray | None = None) -> Float[np.ndarray, "n m"]:
     others = rows if others is None else others
-    squares = np.add.outer((rows**2).sum(axis=1), (others**2).sum(axis=1)) - 2 * rows @ others.T
-    return np.sqrt(np.maximum(squares, 0))
+    squares = -2 * rows @ others.T
+    squares += (rows**2).sum(axis=1)[:, None]
+    squares += (others**2).sum(axis=1)
+    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
 
 
 def _by_size(labels: Int[np.ndarray, " u"], counts: Int[np.ndarray, " u"]) -> Int[np.ndarray, " u"]:

@@ -17,9 +17,13 @@ NOISE = -1
 def jaccard_distances(patterns: Bool[np.ndarray, "u d"]) -> Float[np.ndarray, "u u"]:
     """1 − |A ∩ B| / |A ∪ B| for all pairs of rows; two empty rows are at distance 0."""
     ones = patterns.astype(np.float32)
-    shared = ones @ ones.T
-    either = np.add.outer(ones.sum(axis=1), ones.sum(axis=1)) - shared
-    return (either - shared) / np.maximum(either, 1)
+    sizes, distances = ones.sum(axis=1), np.empty((len(ones), len(ones)), np.float32)
+    for start in range(0, len(ones), 256):  # In blocks, so that only the result is large.
+        rows = slice(start, start + 256)
+        shared = ones[rows] @ ones.T
+        either = np.add.outer(sizes[rows], sizes) - shared
+        distances[rows] = (either - shared) / np.maximum(either, 1)
+    return distances
 
 
 def hdbscan_counts(

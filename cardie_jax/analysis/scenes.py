@@ -1,48 +1,120 @@
-"""Groups near-duplicate images into scenes, so that held-out means unseen."""
+"""Groups the photos of one scene, so that held-out means unseen.
 
-import hashlib
+Comparing all photos with all would take quadratic time. Instead, each round finds similar patches
+in different scenes, lets each photo propose the partner that its patches favour, and verifies the
+proposals. Whole views go first, since they also match after a resize to another shape.
+"""
+
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+import pandas as pd
+from jaxtyping import Int, Int8, Shaped, UInt8
 
-SAME_SCENE = 0.7
-"""The correlation of two signatures from which their images show the same scene."""
-_LEAF = 1024
-_TREES = 8
+from cardie_jax.analysis.neighbours import NO_HITS, Hits, similar_patches
+from cardie_jax.analysis.overlaps import (
+    RELATIVE_POSES,
+    SAME_SCENE,
+    Warps,
+    align,
+    landmark_warps,
+    pose_warps,
+)
+from cardie_jax.files.parallel import thread_map
+from cardie_jax.imaging.measures.sketches import Sketches, outlines
 
-
-def signatures(thumbnails: Shaped[np.ndarray, "n 16 16"]) -> Float[np.ndarray, "n 480"]:
-    """Unit vectors of the thumbnails' edges, which a change of exposure or tone hardly moves."""
-    vectors = np.empty((len(thumbnails), 2 * 16 * 15), np.float32)
-    for start in range(0, len(vectors), _LEAF):  # In blocks, to keep the temporaries small.
-        vectors[start : start + _LEAF] = _signatures(thumbnails[start : start + _LEAF])
-    return vectors
-
-
-def _signatures(thumbnails: Shaped[np.ndarray, "n 16 16"]) -> Float[np.ndarray, "n 480"]:
-    values = np.sqrt(thumbnails.astype(np.float32))
-    edges = np.hstack([np.diff(values, axis=axis).reshape(len(values), -1) for axis in (1, 2)])
-    # Compressing keeps one strong edge, such as a horizon, from making two photos alike.
-    edges = np.sign(edges) * np.sqrt(np.abs(edges))
-    edges -= edges.mean(axis=1, keepdims=True)
-    return edges / np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1e-12)
+_ROUNDS = 4
+_LEAST_VOTES = 0.8
+"""The summed weight of hits from which a pair of photos is worth verifying."""
+_CHUNK = 64
 
 
-def find_scenes(*views: Shaped[np.ndarray, "n 16 16"]) -> Int[np.ndarray, " n"]:
-    """A scene number for each image, given luminance thumbnails of inputs and perhaps targets.
+class Links(NamedTuple):
+    """Verified pairs of photos, with the warp from `a` to `b`."""
 
-    Images that are alike in any view share a scene. The numbers are a shuffle that depends on
-    the pictures alone, not on their names or order.
-    """
-    digests = np.array([_digest(*row) for row in zip(*views, strict=True)], np.uint64)
-    _, first, index = np.unique(digests, return_index=True, return_inverse=True)
-    scenes = np.arange(len(first))
-    for view in views:
-        for rows, similarity in neighbourhoods(signatures(view[first])):
-            a, b = divmod(np.flatnonzero(similarity >= SAME_SCENE), len(rows))
-            _join(scenes, rows[a[a < b]], rows[b[a < b]])
-    return np.unique(_roots(scenes, index), return_inverse=True)[1]
+    a: Int[np.ndarray, " m"]
+    b: Int[np.ndarray, " m"]
+    warps: Warps
+
+
+class Scenes(NamedTuple):
+    """The scenes of a set, and the evidence for them. Copies of one picture need no link."""
+
+    labels: Int[np.ndarray, " n"]
+    """A number from 0 for each photo. It depends on the pictures alone, not on their order."""
+    links: Links
+
+
+def find_scenes(sketches: Sketches) -> Scenes:
+    """Joins photos that overlap, and those that a chain of overlaps connects."""
+    _, rows, index = np.unique(sketches.digests, return_index=True, return_inverse=True)
+    search = _SceneSearch(sketches, rows)
+    wholes = [outlines(sketches.views[chunk]) for chunk in _chunks(rows)]
+    search.run(*map(np.concatenate, zip(*wholes, strict=True)))
+    search.run(sketches.patches[rows], sketches.poses[rows])
+    a, b, warps = map(np.concatenate, zip(*search.links, strict=True))
+    return Scenes(search.labels[index], Links(rows[a], rows[b], warps))
+
+
+class _SceneSearch:
+    """The scenes found so far among some `rows` of a set. Its indices count within those rows."""
+
+    def __init__(self, sketches: Sketches, rows: Int[np.ndarray, " n"]) -> None:
+        self._sketches, self._rows = sketches, rows
+        self.labels = np.arange(len(rows))
+        self.links = [Links(NO_HITS.p, NO_HITS.q, pose_warps(NO_HITS.p))]
+
+    def run(self, patches: Int8[np.ndarray, "n k 36"], poses: UInt8[np.ndarray, "n k"]) -> None:
+        """Searches with `k` patches for each photo: its landmarks, or its whole view."""
+        hits, tried, k = NO_HITS, NO_HITS.p, poses.shape[1]
+        for seed in range(_ROUNDS):
+            hits = hits.merge(similar_patches(patches.reshape(-1, 36), self.labels.repeat(k), seed))
+            (a, i), (b, j) = divmod(hits.p, k), divmod(hits.q, k)
+            turns = RELATIVE_POSES[poses[a, i], poses[b, j]]
+            keys = (a * len(poses) + b) * 8 + turns
+            is_open = (self.labels[a] != self.labels[b]) & ~pd.Index(keys).isin(tried)
+            chosen = _proposals(hits, keys, is_open, k)
+            tried = np.concatenate([tried, keys[chosen]])
+            seeds = np.column_stack([a, b, i, j, turns])[chosen]
+            found = list(thread_map(lambda rows: self._verify(rows, whole=k == 1), _chunks(seeds)))
+            self.links += found
+            a, b, _ = map(np.concatenate, zip(*self.links, strict=True))
+            self.labels = join_scenes(self.labels, a, b)
+
+    def _verify(self, seeds: Int[np.ndarray, "m 5"], whole: bool) -> Links:
+        a, b, i, j, turns = seeds.T
+        first, second = (self._sketches.take(self._rows[side]) for side in (a, b))
+        warps, same = pose_warps(turns), np.ones(len(a), bool)
+        if not whole:
+            warps, same = landmark_warps(first, second, i, j)
+        if same.any():
+            warps[same], scores = align(first.take(same), second.take(same), warps[same])
+            same[same] = scores >= SAME_SCENE
+        return Links(a[same], b[same], warps[same])
+
+
+def _proposals(hits: Hits, keys: np.ndarray, is_open: np.ndarray, k: int) -> Int[np.ndarray, " m"]:
+    """For each photo, the best of the open hits with the partner and pose that weigh most."""
+    rows = np.flatnonzero(is_open)
+    rows = rows[np.argsort(-hits.weight[rows])]
+    _, best, index = np.unique(keys[rows], return_index=True, return_inverse=True)
+    votes = np.bincount(index, hits.weight[rows])
+    ranked = rows[best[np.argsort(-votes)][: np.count_nonzero(votes > _LEAST_VOTES)]]
+    photos = np.column_stack([hits.p[ranked], hits.q[ranked]]).ravel() // k
+    return ranked[np.unique(np.unique(photos, return_index=True)[1] // 2)]
+
+
+def _chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    return (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK))
+
+
+def join_groups(scenes: Int[np.ndarray, " n"], groups: Shaped[np.ndarray, " n"]) -> np.ndarray:
+    """Merges the scenes of images with equal `groups`. A missing group joins nothing."""
+    codes = pd.factorize(groups)[0]
+    rows = np.flatnonzero(codes >= 0)
+    _, first, index = np.unique(codes[rows], return_index=True, return_inverse=True)
+    return join_scenes(scenes, rows, rows[first[index]])
 
 
 def join_scenes(
@@ -63,34 +135,6 @@ def scene_folds(scenes: Int[np.ndarray, " n"], folds: int, seed: int = 0) -> Int
         fold_of[scene] = fold = filled.index(min(filled))
         filled[fold] += sizes[scene]
     return fold_of[index]
-
-
-def neighbourhoods(
-    vectors: Float[np.ndarray, "n d"],
-) -> Iterator[tuple[Int[np.ndarray, " m"], Float[np.ndarray, "m m"]]]:
-    """Groups of rows, with their correlations, in which close rows very likely meet.
-
-    A small set is one group. A large one is halved along random directions, several times over,
-    which takes n log n time.
-    """
-    rng = np.random.default_rng(0)
-    for _ in range(_TREES if len(vectors) > _LEAF else 1):
-        pending = [np.arange(len(vectors))]
-        while pending:
-            rows = pending.pop()
-            if len(rows) <= _LEAF:
-                block = vectors[rows]
-                yield rows, block @ block.T
-            else:
-                direction = rng.standard_normal(vectors.shape[1], np.float32)
-                blocks = np.array_split(rows, len(rows) // _LEAF)
-                order = np.argsort(np.concatenate([vectors[part] @ direction for part in blocks]))
-                pending += np.array_split(rows[order], 2)
-
-
-def _digest(*thumbnails: np.ndarray) -> int:
-    data = b"".join(thumbnail.tobytes() for thumbnail in thumbnails)
-    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
 
 
 def _roots(parents: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -63,6 +63,11 @@ class Search:
             0 < self.sizes <= 200 and 0 < self.variances <= 200,
             "search.sizes and search.variances must be from 1 to 200.",
         )
+        require(
+            0 <= self.min_variance <= self.max_variance <= 0.25,
+            "search.min_variance and search.max_variance must rise from 0 to at most 0.25, "
+            "the largest variance of a flag.",
+        )
         require(0 <= self.max_noise <= 1, "search.max_noise is a share: it must be from 0 to 1.")
 
     def size_grid(self, rows: int) -> list[int]:

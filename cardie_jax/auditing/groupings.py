@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,7 @@ def read_descriptors(table: CsvTable, columns: Iterable[str] = ()) -> pd.DataFra
     return descriptors.astype(float) if real else descriptors
 
 
-def read_fits(table: CsvTable, names: Iterable[str]) -> pd.DataFrame:
+def read_fits(table: CsvTable, names: Iterable[str], folder: Path | None = None) -> pd.DataFrame:
     """`gamma`, `mu` and `delta_variance` for each image, as far as the table has them.
 
     A fit that the product would have left empty is empty here too.
@@ -58,7 +59,7 @@ def read_fits(table: CsvTable, names: Iterable[str]) -> pd.DataFrame:
         f"{table.path} needs the columns gamma and mu (or a and b), or delta_variance.",
     )
     fits = pd.DataFrame({name: table.numbers(found) for name, found in columns.items() if found})
-    fits = join_rows(names, table, fits.replace([np.inf, -np.inf], np.nan))
+    fits = join_rows(names, table, fits.replace([np.inf, -np.inf], np.nan), folder)
     if "gamma" in fits and "mu" in fits:
         fits.loc[~plausible(fits["gamma"], fits["mu"]), ["gamma", "mu"]] = np.nan
     return fits
@@ -94,8 +95,10 @@ _FIVEK = ("location", "time", "subject")
 _LABEL_TITLES = ("label", "labels", "cluster", "group", "class", "category")
 
 
-def read_groupings(spec: str, names: Iterable[str], search: Search) -> list[Grouping]:
-    """The groupings in a table, for the images in `names`; the first is the table's main one.
+def read_groupings(
+    spec: str, names: Iterable[str], search: Search, folder: Path | None = None
+) -> list[Grouping]:
+    """The groupings in a table, for the images `names` below `folder`; the main one is first.
 
     `spec` is a path, `path:column` for a column of labels, or `path:a+b` for columns to cluster.
     """
@@ -104,14 +107,17 @@ def read_groupings(spec: str, names: Iterable[str], search: Search) -> list[Grou
     title = f"{table.path.stem}:{chosen}".removesuffix(":")
     columns = chosen.split("+") if chosen else _default_columns(table)
     if len(columns) > 1:
-        return [clustered(title, join_rows(names, table, read_descriptors(table, columns)), search)]
+        return [
+            clustered(
+                title, join_rows(names, table, read_descriptors(table, columns), folder), search
+            )
+        ]
     column = table.column(columns[0])
     if column == "attributes":
-        lists = join_rows(names, table, table.cells[[column]])[column]
+        lists = join_rows(names, table, table.cells[[column]], folder)[column]
         return attribute_groupings(title, lists, search)
-    return [
-        Grouping(title, join_rows(names, table, table.categories(column).to_frame()).iloc[:, 0])
-    ]
+    labels = join_rows(names, table, table.categories(column).to_frame(), folder)
+    return [Grouping(title, labels.iloc[:, 0])]
 
 
 def split_spec(spec: str) -> tuple[str, str]:
@@ -154,9 +160,14 @@ def attribute_flags(lists: pd.Series, first: int | None = LEADING_ATTRIBUTES) ->
 def _default_columns(table: CsvTable) -> list[str]:
     if all(map(table.find, _FIVEK)):
         return list(_FIVEK)
+    return [label_column(table, "attributes", *_LABEL_TITLES)]
+
+
+def label_column(table: CsvTable, *titles: str) -> str:
+    """The table's only column beside the images' names, or the first with one of `titles`."""
     others = [name for name in table.cells if name and name != table.name_column]
-    if column := others[0] if len(others) == 1 else table.find("attributes", *_LABEL_TITLES):
-        return [column]
+    if column := others[0] if len(others) == 1 else table.find(*titles):
+        return column
     raise UserError(
         f"{table.path} has no one column of labels: write {table.path}:COLUMN, "
         f"with one of {', '.join(others[:12])}."

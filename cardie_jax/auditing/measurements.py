@@ -1,13 +1,47 @@
-"""What one pass over a set of images leaves behind."""
+"""The result of one pass over a set of images."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, UInt16, UInt64
+from jaxtyping import Bool, Float, Int, UInt16, UInt64
 
 from cardie_jax.imaging.measures.features import FEATURES
-from cardie_jax.imaging.measures.tone_sums import ToneSums
+from cardie_jax.imaging.measures.sketches import Sketches
+
+
+class PairMeasures(NamedTuple):
+    """How each target differs from its input."""
+
+    pixels: UInt16[np.ndarray, "n 2 p 3"]
+    """The same few hundred pixels of the input and of the target, on which curves are fitted."""
+    changes: Float[np.ndarray, "n 8"]
+    """The log of the target's statistic over the input's: the means of red, green and blue, their
+    deviations, the chroma, and the fine detail."""
+    tone_change: Float[np.ndarray, " n"]
+    """The distance between the two sides at 8×8, relative to their brightness."""
+    likeness: Float[np.ndarray, " n"]
+    """The correlation of their edges at 16×16."""
+    turned_likeness: Float[np.ndarray, " n"]
+    """The same with the target mirrored or turned, at best; 0 if `likeness` leaves no doubt."""
+    shift: Float[np.ndarray, " n"]
+    """The pixels by which the sides are clearly shifted; NaN if no shift, even of 0, is clear."""
+    blur: Float[np.ndarray, " n"]
+    """How many times weaker the shared fine detail is in the target, relative to coarse detail."""
+
+    @property
+    def log_gains(self) -> Float[np.ndarray, "n 3"]:
+        """The log of each channel's mean in the target over its mean in the input."""
+        return self.changes[:, :3]
+
+
+class Previews(NamedTuple):
+    """Every image at 64×64, as a row of a JPEG sheet. A target stands right of its input."""
+
+    sheets: list[bytes]
+    sheet: Int[np.ndarray, " n"]
+    slot: Int[np.ndarray, " n"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,15 +53,17 @@ class Measurements:
     color_shares: Float[np.ndarray, "n 6"]
     mean_image: Float[np.ndarray, " p"]
     """Eq. 1: the luminance of the mean image."""
-    thumbnails: tuple[UInt16[np.ndarray, "n 16 16"], ...]
-    """The inputs' luminance and, for pairs, the targets'."""
+    sizes: Int[np.ndarray, "n 2"]
     digests: UInt64[np.ndarray, " n"]
     """Equal for inputs whose 128×128 grids are."""
-    tone_sums: ToneSums | None
-    shifts: tuple[Int[np.ndarray, "n 2"], Float[np.ndarray, " n"]] | None
-    """For pairs, the result of `phase_shift` at 64×64."""
+    blank: Bool[np.ndarray, " n"]
+    """Whether the image, or its target, shows nothing."""
+    sketches: Sketches
+    """Of the targets, where there are any that are not blank, and otherwise of the inputs."""
+    previews: Previews
+    pairs: PairMeasures | None
     out_of_range: list[str]
-    """The images with float values outside [0, 1]."""
+    """The images with values below black or above white."""
 
     @property
     def features(self) -> Float[np.ndarray, "n features"]:

@@ -17,22 +17,25 @@ LUMINOSITIES = ("dark", "average", "bright")
 _SHORT = {"dark": "Da", "average": "Av", "bright": "Br"} | {c: c[0].upper() for c in COLORS}
 
 
-def typical_descriptors(flags: pd.DataFrame, groups: np.ndarray) -> dict[object, list[str]]:
-    """The columns that most rows of each group have."""
+def typical_descriptors(
+    flags: pd.DataFrame, groups: np.ndarray, most: bool = False
+) -> dict[object, list[str]]:
+    """The columns that every row of each group has or, with `most`, over half of its rows."""
     shares = flags.groupby(groups).mean()
-    return {
-        group: [name for name in flags if shares.at[group, name] > 0.5] for group in shares.index
-    }
+    typical = shares > 0.5 if most else shares == 1
+    return {group: [name for name in flags if typical.at[group, name]] for group in shares.index}
 
 
-def name_clusters(table: pd.DataFrame, labels: Int[np.ndarray, " n"]) -> Shaped[np.ndarray, " n"]:
-    """Each row's cluster, named after what most of its rows have: `DaRB` is dark, red and blue.
+def name_clusters(
+    table: pd.DataFrame, labels: Int[np.ndarray, " n"], most: bool = False
+) -> Shaped[np.ndarray, " n"]:
+    """Each row's cluster, named after its `typical_descriptors`: `DaRB` is dark, red and blue.
 
     Clusters of a real-valued table are numbered from the largest.
     """
     numbers = range(labels.max() + 1)
     if (table.dtypes == "bool").all():
-        typical = typical_descriptors(table, labels)
+        typical = typical_descriptors(table, labels, most)
         names = unique(_join(typical[label]) for label in numbers)
     else:
         names = [f"cluster{label + 1}" for label in numbers]

@@ -5,7 +5,6 @@ from jaxtyping import Float, Int
 
 from cardie_jax.analysis.tree import Leaf, grow_tree, leaf_index
 from cardie_jax.auditing.naming import unique
-from cardie_jax.imaging.measures.tone_sums import ToneSums, bin_levels
 
 _MIN_SHARE = 0.02
 _MIN_GAIN = 1e-3
@@ -13,17 +12,10 @@ _TINT = 0.07
 """The log ratio of red's gain to blue's from which a cluster's name mentions it."""
 
 
-def log_gains(sums: ToneSums) -> Float[np.ndarray, "n 3"]:
-    """The log of each channel's mean in the target over its mean in the input."""
-    floor = sums.counts[0, 0].sum() / 1024
-    before = np.einsum("ncb,b->nc", sums.counts, bin_levels())
-    return np.log((sums.sums.sum(axis=-1) + floor) / (before + floor))
-
-
 def operator_leaves(
     features: Float[np.ndarray, "n f"], gains: Float[np.ndarray, "n 3"], most: int
 ) -> dict[str, Leaf]:
-    """A regression tree for `log_gains`, each leaf named after what happens to its images.
+    """A regression tree for the log gain of each channel. A leaf is named after its gain.
 
     `x4.5-warmer` is made 4.5 times brighter, in red more than in blue.
     """

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,18 @@ from cardie_jax.analysis.search import Search
 from cardie_jax.analysis.tree import Leaf, leaf_index
 from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.naming import LUMINOSITIES, OTHER, name_clusters, typical_descriptors
-from cardie_jax.auditing.operator_clusters import log_gains, operator_leaves
+from cardie_jax.auditing.operator_clusters import operator_leaves
 from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.files.formats import StoredFormat
 from cardie_jax.imaging.color import Images
-from cardie_jax.imaging.hue import HueRule
+from cardie_jax.imaging.hue import COLORS, HueRule
 from cardie_jax.imaging.measures.descriptors import describe, exact_median
 from cardie_jax.imaging.measures.features import features
+from cardie_jax.imaging.sampling import GRID
 
 _FORMAT = StoredFormat("profile", version=1, maker="audit")
+_NOISE_ERRORS = 4
+"""The standard errors of a measurement within which a difference means nothing."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -67,7 +71,7 @@ class Cluster:
     share: float
     minority: bool
     descriptors: list[str]
-    """What most of its images have."""
+    """The descriptors that all of its images have."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,32 +169,65 @@ def spell(pattern: np.ndarray) -> str:
 
 
 def fit_profile(
-    measured: Measurements, settings: ProfileSettings
+    measured: Measurements, settings: ProfileSettings, *, first_rules: bool = False
 ) -> tuple[Profile, Clustering | None]:
-    """Runs the rest of Algorithm 1 on a scan, and clusters it; a tree comes without a search."""
+    """Runs the rest of Algorithm 1 on a scan, and clusters it; a tree comes without a search.
+
+    A descriptor that varies by no more than its measurement noise splits nothing. With
+    `first_rules`, for a run that resumes from release 0.1, it does, and names follow majorities.
+    """
     percentiles = [settings.dark_percentile, settings.bright_percentile]
     low, high = np.percentile(measured.mean_image, percentiles).tolist()
+    if not first_rules:
+        low, high = _beyond_noise(measured, low, high)
     median = measured.table["median_luminance"].to_numpy()
     flags = boolean_descriptors(median, measured.color_shares, (low, high), settings.hue)
     if settings.clusters == "cardie":
-        profile, clustering = fit_flags(flags, settings)
+        ignored = [] if first_rules else _colors_within_noise(measured, flags)
+        profile, clustering = fit_flags(flags, settings, ignored, most=first_rules)
         return dataclasses.replace(profile, thresholds=(low, high)), clustering
-    if measured.tone_sums is None:
+    if measured.pairs is None:
         raise UserError(
             "clusters=operator is fitted on pairs: give the profile of an audit of pairs."
         )
-    leaves = operator_leaves(
-        measured.features, log_gains(measured.tone_sums), settings.max_clusters
-    )
+    leaves = operator_leaves(measured.features, measured.pairs.log_gains, settings.max_clusters)
     profile = Profile(copy.deepcopy(settings), (low, high), [], {}, [], leaves)
     clusters = summarise(profile.label_measured(measured), flags, settings.minority_share, leaves)
     return dataclasses.replace(profile, clusters=clusters), None
 
 
-def fit_flags(flags: pd.DataFrame, settings: ProfileSettings) -> tuple[Profile, Clustering]:
-    """Runs the search on a table of boolean descriptors."""
+def _sampled_pixels(measured: Measurements) -> float:
+    """The number of distinct pixels that a typical image's descriptors were measured on."""
+    return float(np.median(np.minimum(measured.sizes, GRID).prod(axis=1)))
+
+
+def _beyond_noise(measured: Measurements, low: float, high: float) -> tuple[float, float]:
+    """Moves the thresholds of luminosity apart until chance seldom takes a median past one."""
+    table, middle = measured.table, (low + high) / 2
+    quartiles = float((table["luminance_p75"] - table["luminance_p25"]).median())
+    error = quartiles / _sampled_pixels(measured) ** 0.5  # That of a uniform distribution's median.
+    margin = max(_NOISE_ERRORS * error, min(0.6 / 255, quartiles))  # 8 bits round a median.
+    medians = table["median_luminance"]
+    if medians.std(ddof=0) < margin:
+        low, high = min(low, float(medians.min())), max(high, float(medians.max()))
+    return min(low, middle - margin), max(high, middle + margin)
+
+
+def _colors_within_noise(measured: Measurements, flags: pd.DataFrame) -> list[str]:
+    """The colours that are dominant in some images only by the chance of counting."""
+    shares = pd.DataFrame(measured.color_shares, columns=list(COLORS))
+    errors = np.sqrt(shares.mean() * (1 - shares.mean()) / _sampled_pixels(measured))
+    steady = shares.columns[shares.std(ddof=0) < _NOISE_ERRORS * errors]
+    return [color for color in steady if color in flags and flags[color].nunique() > 1]
+
+
+def fit_flags(
+    flags: pd.DataFrame, settings: ProfileSettings, ignored: Sequence[str] = (), most: bool = False
+) -> tuple[Profile, Clustering]:
+    """Runs the search on a table of boolean descriptors, but for the `ignored` columns."""
+    flags = flags.drop(columns=list(ignored))
     clustering = cluster(flags.to_numpy(bool), settings.search)
-    names = name_clusters(flags, clustering.labels)
+    names = name_clusters(flags, clustering.labels, most)
     kept = flags.loc[:, clustering.kept & (clustering.silhouette is not None)]
     patterns, index = distinct_rows(kept.to_numpy(bool))
     pattern_names = np.empty(len(patterns), object)

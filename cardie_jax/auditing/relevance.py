@@ -11,8 +11,7 @@ from jaxtyping import Float
 
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.analysis.search import Quality
-from cardie_jax.auditing.curve_gain import Refit, curve_gain
-from cardie_jax.imaging.measures.tone_sums import ToneSums
+from cardie_jax.auditing.curve_gain import CurveGain, Refit
 
 PARAMETERS = ("gamma", "mu", "delta_variance")
 INDICATORS = {"tone": ("gamma", "mu"), "noise": ("delta_variance",)}
@@ -82,16 +81,13 @@ class Relevance:
 
 
 def assess_relevance(
-    grouping: Grouping, fits: pd.DataFrame, sums: ToneSums | None = None
+    grouping: Grouping, fits: pd.DataFrame, curves: CurveGain | None = None
 ) -> Relevance:
-    """Tests a grouping on each pair's `PARAMETERS`; `sums` and a column `scene` give its gain."""
+    """Tests a grouping on each pair's `PARAMETERS`, and on the `curves` of the pairs if given."""
     labels, gain = grouping.labels, None
     known = labels.notna().to_numpy()
-    if sums is not None and labels.nunique() > 1:
-        groups = grouping.refit or labels[known].factorize(sort=True)[0]
-        gain = curve_gain(
-            sums if known.all() else sums.take(known), groups, fits["scene"][known].to_numpy()
-        )
+    if curves is not None and labels.nunique() > 1:
+        gain = curves.of(grouping.refit or labels.factorize(sort=True)[0])
     values = {name: fits[name][known].dropna() for name in PARAMETERS if name in fits}
     explained = {
         name: explained_share(column, labels[column.index])

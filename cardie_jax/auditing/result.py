@@ -9,10 +9,14 @@ from jaxtyping import Float
 
 from cardie_jax.analysis.clustering import Clustering
 from cardie_jax.analysis.resampling import Oversampling, repeats, sampling_weights
+from cardie_jax.analysis.scenes import Links
+from cardie_jax.analysis.splits import UNUSED, Parts
 from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.naming import LUMINOSITIES, OTHER
 from cardie_jax.auditing.profile import Cluster, Profile
 from cardie_jax.auditing.relevance import Grouping, Relevance
+
+_SAME_TONE = 0.05
 
 
 def image_table(
@@ -45,12 +49,16 @@ class AuditResult:
         default_factory=lambda: pd.DataFrame(columns=["image", "reason"])
     )
     measurements: Measurements | None = None
+    links: Links | None = None
+    """The overlaps that joined images into scenes."""
+    parts: Parts | None = None
+    """Each image's part in the split; None for a table, or for a set with too few scenes."""
     groupings: list[Grouping] = dataclasses.field(default_factory=list)
     """The audit's own clusters, then the groupings beside them."""
     relevance: dict[str, Relevance] = dataclasses.field(default_factory=dict)
     """By grouping, given targets or fits."""
     notes: list[str] = dataclasses.field(default_factory=list)
-    """What the user should know about how the input was taken."""
+    """Sentences about how the input was taken."""
 
     def __repr__(self) -> str:
         names = ", ".join(f"{cluster.name}: {cluster.count}" for cluster in self.clusters)
@@ -66,6 +74,20 @@ class AuditResult:
         """The images and targets, each `repeats` times."""
         paths = self.images.filter(["image", "target"])
         return paths.loc[paths.index.repeat(self.images["repeats"])].reset_index(drop=True)
+
+    @property
+    def split(self) -> pd.DataFrame | None:
+        """The rows of split.csv, if there are `parts`."""
+        if self.parts is None:
+            return None
+        rows = self.images.filter(["image", "target"]).assign(split=self.parts)
+        return rows[self.parts != UNUSED].reset_index(drop=True)
+
+    @property
+    def keeps_tone(self) -> bool:
+        """Whether the targets differ from their inputs in fine detail alone, as a denoiser's do."""
+        pairs = self.measurements.pairs if self.measurements else None
+        return pairs is not None and bool(np.quantile(pairs.tone_change, 0.9) < _SAME_TONE)
 
     @property
     def shift(self) -> pd.DataFrame | None:
@@ -97,6 +119,8 @@ class AuditResult:
             summary |= self.relevance[self.groupings[0].name].to_json()
         if self.measurements:
             summary["health"] = self._health()
+            found = self.images["problem"]
+            summary["problems"] = found[found != ""].value_counts().to_dict()
         return summary | {"groupings": {g.name: self._entry(g) for g in self.groupings[1:]}}
 
     def _health(self) -> dict[str, int]:

@@ -9,30 +9,35 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Shaped
+import simplejpeg
+from jaxtyping import Bool, Float, Shaped
 
-from cardie_jax.auditing.measurements import Measurements
-from cardie_jax.data.registration import phase_shift
+from cardie_jax.auditing.measurements import Measurements, PairMeasures, Previews
+from cardie_jax.auditing.pair_measures import is_blank, measure_pairs, pick_windows
 from cardie_jax.data.source import Source
 from cardie_jax.files.parallel import batched
 from cardie_jax.files.srgb import as_dtype
 from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.hue import HueRule
-from cardie_jax.imaging.measures.batches import FIT_SIDE, measure_batch
+from cardie_jax.imaging.measures.batches import FIT_SIDE, Side, measure_batch
 from cardie_jax.imaging.measures.descriptors import exact_median
 from cardie_jax.imaging.measures.features import FEATURES
 from cardie_jax.imaging.measures.naka_rushton import REASONS
-from cardie_jax.imaging.measures.tone_sums import ToneSums
+from cardie_jax.imaging.measures.sketches import Sketches, digests, sketch
 from cardie_jax.imaging.measures.variance import variance_parts
+from cardie_jax.imaging.picture import bounding_box, picture_mask
 from cardie_jax.imaging.sampling import GRID, aligned_empty, pick_grid, pick_sample
 
 
 class Sample(NamedTuple):
-    """A choice of pixels, and what had to be measured on all of them."""
+    """A choice of an image's pixels, and the measures that need all of them."""
 
     pixels: Shaped[np.ndarray, "160 160 3"]
     size: tuple[int, ...]
+    """The height and width of the picture, without its bars."""
     target: Shaped[np.ndarray, "128 128 3"] | None = None
+    windows: Sequence[Shaped[np.ndarray, "3 48 48"]] = ()
+    """For a pair, the `pick_windows` of the input and of the target."""
     variances: Sequence[Float[AnyArray, " 2"]] = (np.full(2, np.nan),)
     """The `variance_parts` of the input and the target, if they were measured."""
     out_of_range: bool = False
@@ -48,30 +53,40 @@ Fetch = Callable[[Iterable[str]], list[Sample]]
 
 
 def sample_of(
-    image: Shaped[np.ndarray, "h w 3"], target: Shaped[np.ndarray, "h w 3"] | None = None
+    image: Shaped[np.ndarray, "h w 3"],
+    target: Shaped[np.ndarray, "h w 3"] | None = None,
+    mask: Bool[np.ndarray, "h w"] | None = None,
 ) -> Sample:
-    """Reduces decoded pixels; Eq. 5 is measured here, at full resolution."""
+    """Reduces the pixels that `mask` marks; by default, those between any black bars."""
+    sides = [image] if target is None else [image, target]
+    if mask is None and (masks := [m for m in map(picture_mask, sides) if m is not None]):
+        shared = np.logical_and.reduce(masks)
+        mask = shared if shared.any() else None
+    box = bounding_box(mask)
+    sample = Sample(pick_sample(image, mask), image[box].shape[:2])
     if target is None:
-        return Sample(pick_sample(image), image.shape[:2])
-    return Sample(
-        pick_sample(image), image.shape[:2], pick_grid(target).copy(), variance_parts(image, target)
-    )
+        return sample
+    grid = pick_grid(target) if mask is None else pick_sample(target, mask)[:GRID, :GRID]
+    return sample._replace(target=grid.copy(), windows=[pick_windows(s[box]) for s in sides])
 
 
 def read_sample(source: Source, name: str) -> Sample:
-    """Reads and reduces one of the source's images or pairs."""
+    """Reads and reduces one of the source's images or pairs. Eq. 5 needs the full resolution."""
     if not source.targets:
         photo = source.read(name, sample=True)
         return Sample(photo.pixels, photo.size, out_of_range=photo.out_of_range)
     before, after = source.read_pair(name)
-    sample = sample_of(before.pixels, after.pixels)
-    return sample._replace(out_of_range=before.out_of_range or after.out_of_range)
+    box = bounding_box(before.mask)
+    return sample_of(before.pixels, after.pixels, before.mask)._replace(
+        variances=variance_parts(before.pixels[box], after.pixels[box]),
+        out_of_range=before.out_of_range or after.out_of_range,
+    )
 
 
 BATCH = 32
 
 Shard = dict[str, np.ndarray]
-"""Measures with a row for each image, and what the mean image needs of them."""
+"""Measures with a row for each image, the sums for the mean image, and sheets of previews."""
 
 
 def scan(
@@ -99,26 +114,52 @@ def scan_shard(
     columns: dict[str, list[np.ndarray]] = defaultdict(list)
     total = np.zeros(GRID * GRID, np.int64)
     drawn: list[np.ndarray] = []
+    sheets: list[bytes] = []
     for batch in batched(samples, BATCH):
         names, taken = zip(*batch, strict=True)
-        targets = None if taken[0].target is None else _stack([s.target for s in taken])
-        measured = measure_batch(_stack([s.pixels for s in taken]), targets, hue, fit_side)
-        results = {name: np.asarray(array)[: len(batch)] for name, array in measured.items()}
-        levels = results.pop("levels").reshape(len(batch), -1)
+        results, sides = _measure(taken, hue, fit_side)
+        levels = sides[0].levels.reshape(len(batch), -1)
         total += levels.sum(axis=0, dtype=np.uint32)
         drawn = _draw([*drawn, *levels], mean_of)
-        if targets is not None:
-            results["shift"], results["peak"] = phase_shift(*results.pop("views").swapaxes(0, 1))
-            sums = [
-                np.sum(parts, 0, float) for parts in jax.device_get([s.variances for s in taken])
-            ]
-            results["delta_variance"] = np.ptp(sums, axis=1)
-        results["image"] = np.array(names)
-        results["out_of_range"] = np.array([s.out_of_range for s in taken])
+        results |= {"image": np.array(names), "slot": np.arange(len(batch))}
+        results["sheet"] = np.full(len(batch), len(sheets))
+        sheets.append(_sheet(sides))
         for name, values in results.items():
             columns[name].append(values.copy())
     shard = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
-    return shard and shard | {"total": total, "drawn": np.array(drawn)}
+    return shard and shard | {"total": total, "drawn": np.array(drawn), "sheets": np.array(sheets)}
+
+
+def _measure(samples: Sequence[Sample], hue: HueRule, fit_side: int) -> tuple[Shard, list[Side]]:
+    """The columns of one batch, and its sides on the host."""
+    targets = None if samples[0].target is None else _stack([s.target for s in samples])
+    results, sides = jax.tree.map(
+        lambda array: np.asarray(array)[: len(samples)],
+        measure_batch(_stack([s.pixels for s in samples]), targets, hue, fit_side),
+    )
+    blank = [is_blank(side) for side in sides]
+    results |= {
+        "sizes": np.array([s.size for s in samples]),
+        "input_digests": digests(sides[0].grids),
+        "blank": np.any(blank, axis=0),
+        "out_of_range": np.array([s.out_of_range for s in samples]),
+    }
+    # A target is the cleaner view of its scene, and the one that several inputs may share.
+    levels = np.where(blank[-1][:, None, None], sides[0].levels, sides[-1].levels)
+    results |= sketch(levels, results["sizes"])._asdict()
+    if targets is not None:
+        windows = [_stack([s.windows[side] for s in samples])[: len(samples)] for side in (0, 1)]
+        results |= measure_pairs(sides, windows)._asdict()
+        sums = [np.sum(parts, 0, float) for parts in jax.device_get([s.variances for s in samples])]
+        results["delta_variance"] = np.ptp(sums, axis=1)
+    return results, sides
+
+
+def _sheet(sides: list[Side]) -> bytes:
+    """One JPEG with a row for each image: its preview, then its target's."""
+    previews = np.concatenate([side.previews for side in sides], axis=2)
+    rows = previews.reshape(-1, *previews.shape[2:])
+    return simplejpeg.encode_jpeg(rows, quality=80, colorsubsampling="420", fastdct=True)
 
 
 def merge_shards(shards: list[Shard], mean_of: int, *, by_name: bool = True) -> Measurements:
@@ -135,30 +176,35 @@ def merge_shards(shards: list[Shard], mean_of: int, *, by_name: bool = True) -> 
     def take(column: str) -> np.ndarray:
         return np.concatenate([shard.pop(column) for shard in shards])[order]
 
+    sheets: list[bytes] = []
+    for shard in shards:
+        shard["sheet"] = shard["sheet"] + len(sheets)
+        sheets += shard.pop("sheets").tolist()
     table = pd.DataFrame(
         {"image": take("image"), "median_luminance": exact_median(take("median_luminance"))}
     )
-    thumbnails, sums, shifts = [take("thumbnails")], None, None
+    pairs = None
     if "gamma" in shards[0]:
         table = table.assign(gamma=take("gamma"), mu=take("mu"), fit_error=take("error"))
         table["fit_note"] = np.array(REASONS, object)[take("status")]
         table = table.assign(delta_variance=take("delta_variance"), input_psnr=take("input_psnr"))
-        thumbnails.append(take("target_thumbnails"))
-        sums, shifts = ToneSums(*map(take, ToneSums._fields)), (take("shift"), take("peak"))
+        pairs = PairMeasures(*map(take, PairMeasures._fields))
     return Measurements(
         table=table.assign(**dict(zip(FEATURES, take("features").T, strict=True))),
         color_shares=take("color_shares"),
         mean_image=mean_image / 65535,
-        thumbnails=tuple(thumbnails),
-        digests=take("digests").view(np.uint64)[:, 0],
-        tone_sums=sums,
-        shifts=shifts,
+        sizes=take("sizes"),
+        digests=take("input_digests"),
+        blank=take("blank"),
+        sketches=Sketches(*map(take, Sketches._fields)),
+        previews=Previews(sheets, take("sheet"), take("slot")),
+        pairs=pairs,
         out_of_range=table["image"][take("out_of_range")].tolist(),
     )
 
 
 def _stack(images: list) -> Shaped[np.ndarray, "batch h w 3"]:
-    """In 8 bits if all have no more, and else in 16."""
+    """A full batch, padded with zeros: of uint8 if every image is, and otherwise of uint16."""
     dtype = np.uint8 if all(image.dtype == np.uint8 for image in images) else np.uint16
     batch = aligned_empty((BATCH, *images[0].shape), dtype)
     for slot, image in zip(batch, images, strict=False):

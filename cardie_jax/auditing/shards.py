@@ -50,7 +50,7 @@ def scan_source(
     read again, because only its sum is known of the mean image. Only the lead gets the result.
     """
     settings = source.settings
-    key = repr((dataclasses.astuple(hue), mean_of, fit_side, settings.linear, settings.register))
+    key = repr((dataclasses.astuple(hue), mean_of, fit_side, source.reading_key))
     shards: list[Shard] = []
 
     def plan() -> list[list[str]]:

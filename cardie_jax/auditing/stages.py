@@ -13,11 +13,14 @@ from cardie_jax.auditing.groupings import attribute_groupings, read_descriptors
 from cardie_jax.auditing.health import check_health
 from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.naming import name_clusters
-from cardie_jax.auditing.operator_clusters import log_gains, refitted_labels
+from cardie_jax.auditing.operator_clusters import refitted_labels
 from cardie_jax.auditing.profile import Profile, ProfileSettings, fit_flags, fit_profile, summarise
 from cardie_jax.auditing.relevance import PARAMETERS, Grouping
 from cardie_jax.auditing.result import AuditResult, image_table
+from cardie_jax.auditing.scenes import CurationSettings, matched_scenes
 from cardie_jax.auditing.semantics import PLACES, scene_attributes
+from cardie_jax.auditing.splitting import SceneSplit
+from cardie_jax.data.pairing import pairs_within
 from cardie_jax.data.source import Source
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.tables import CsvTable
@@ -29,9 +32,10 @@ def audit_images(
     settings: ProfileSettings,
     saved: Profile | None,
     measured: Measurements,
+    curation: CurationSettings,
     compared: Measurements | None = None,
 ) -> AuditResult:
-    """Clusters the images, or labels them with a `saved` profile, and checks their health."""
+    """Clusters the images or labels them with a `saved` profile, checks them, and splits them."""
     profile, clustering = (saved, None) if saved else fit_profile(measured, settings)
     table, labels = measured.table, profile.label_measured(measured)
     flags = profile.flags(table["median_luminance"], measured.color_shares)
@@ -39,7 +43,13 @@ def audit_images(
     images.insert(1, "median_luminance", table["median_luminance"])
     if source.targets:
         images["target"] = table["image"].map(source.targets)
-    health = check_health(measured, labels, compared)
+    own_scenes = curation.own_scenes(table["image"], source.inputs)
+    shots = table["image"].map(source.shots).to_numpy(object)
+    scenes = matched_scenes(measured, own_scenes, shots)
+    health = check_health(measured, labels, scenes, compared)
+    kept = curation.kept(health["problem"])
+    images["repeats"] *= kept
+    split = SceneSplit(measured, scenes.labels, own_scenes, kept)
     result = AuditResult(
         images.join([table.drop(columns=["image", "median_luminance"]), health]),
         summarise(labels, flags, settings.minority_share, profile.leaves),
@@ -48,13 +58,35 @@ def audit_images(
         reused=saved is not None,
         skipped=source.skipped_table(),
         measurements=measured,
+        links=scenes.links,
+        notes=_input_notes(source, measured),
     )
+    if flaw := split.flaw():
+        result.notes.append(f"There is no split.csv, for want of different scenes. {flaw}")
+    else:
+        result.parts = split.parts()
+    return result
+
+
+def _input_notes(source: Source, measured: Measurements) -> list[str]:
+    """Sentences on how the files were taken, where that may not be what the user meant."""
+    notes = []
     if clipped := measured.out_of_range:
-        result.notes.append(
-            f"Values outside [0, 1] were clipped in {count(len(clipped), 'float image')}, "
+        notes.append(
+            f"Values below black or above white were clipped in {count(len(clipped), 'image')}, "
             f"such as {clipped[0]}."
         )
-    return result
+    if source.shots:
+        shots = count(len(set(source.shots.values())), "shot")
+        notes.append(f"Videos gave {count(len(source.shots), 'frame')}, from {shots}.")
+    if source.targets and source.target_path(first := source.names[0]) == source.inputs / first:
+        notes.append("inputs and targets are one folder, so each file is its own target.")
+    if not source.targets and (tags := pairs_within(source.names)):
+        notes.append(
+            "The names look like pairs. To audit them as such, set "
+            f"targets={source.settings.inputs} and pair={tags}, with the input's text first."
+        )
+    return notes
 
 
 _OWN_COLUMNS = {
@@ -66,6 +98,8 @@ _OWN_COLUMNS = {
     "median_luminance",
     "input_psnr",
     "duplicate_of",
+    "problem",
+    "rarity",
     *PARAMETERS,
 }
 """A flag of one of these names would be taken for the audit's own result."""
@@ -136,9 +170,9 @@ def _own_groupings(result: AuditResult) -> list[Grouping]:
     if not (profile and profile.leaves):
         quality = result.clustering.best.quality if result.clustering else None
         return [Grouping("CARDIE", labels, quality)]
-    if result.reused or not (measured and measured.tone_sums):
+    if result.reused or not (measured and measured.pairs):
         return [Grouping("operator-aware", labels)]
-    gains, settings = log_gains(measured.tone_sums), profile.settings
+    gains, settings = measured.pairs.log_gains, profile.settings
     refit = functools.partial(refitted_labels, measured.features, gains, settings.max_clusters)
     plain, _ = fit_profile(measured, dataclasses.replace(settings, clusters="cardie"))
     beside = pd.Series(plain.label_measured(measured))

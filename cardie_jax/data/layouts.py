@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cardie_jax.data.pairing import pair_names
+from cardie_jax.data.pairing import ITSELF, pair_names
 from cardie_jax.data.source import PairSettings, Source
-from cardie_jax.errors import UserError, require_choice
+from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.files.listing import Skipped, list_images, split_suffix
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import join_rows, read_table
@@ -63,6 +63,11 @@ def folder_layout(settings: DatasetSettings) -> Layout:
         entries = {name: Entry(None, source.inputs / name) for name in source.names}
         return Layout("clean", entries, source.skipped)
     entries = {name: Entry(source.inputs / name, source.target_path(name)) for name in source.names}
+    require(
+        settings.pair == ITSELF or any(e.input != e.target for e in entries.values()),
+        "inputs and targets are one folder, so each file would be its own target. "
+        f"Unset targets to train a denoiser on them, or set pair={ITSELF} to learn the identity.",
+    )
     return Layout("paired", entries, source.skipped, settings.register)
 
 
@@ -84,15 +89,22 @@ def fivek_layout(settings: DatasetSettings) -> Layout:
     require_choice("expert", expert, tuple("abcde"))
     raw = "img/dng", "dng", "raw_photos"
     inputs = as_path(settings.developed) if settings.developed else _find(settings, *raw)
-    targets = _find(settings, f"img/tiff16_{expert}", f"tiff16_{expert}")
+    targets = _fivek_targets(settings, expert)
     names, unlisted = list_images(inputs)
     paths = {Path(name).name: inputs / name for name in names}
-    partners, skipped = pair_names(sorted(paths), list_images(targets)[0])
+    # A name in a web address has "+" for a space, and downloads keep either.
+    spelled = {_stem(name).replace("+", " "): _stem(name) for name in paths}
+    files = {}
+    for name in list_images(targets)[0]:
+        stem, suffix = split_suffix(Path(name).name)
+        files[spelled.get(stem.replace("+", " "), stem) + suffix] = targets / name
+    partners, skipped = pair_names(sorted(paths), sorted(files), settings.pair)
     categories = _fivek_categories(as_path(settings.inputs) / "categories.txt", list(partners))
     entries = {}
     for name, partner in partners.items():
-        stem = split_suffix(name)[0]
-        entries[stem] = Entry(paths[name], targets / partner, categories=categories.get(name, ()))
+        entries[_stem(name)] = Entry(
+            paths[name], files[partner], categories=categories.get(name, ())
+        )
     return Layout("fivek", entries, unlisted + skipped, register=True)
 
 
@@ -124,6 +136,23 @@ def _find(settings: DatasetSettings, *places: str) -> Path:
         f"dataset={settings.dataset} found no {' or '.join(places)} in inputs={settings.inputs!r}: "
         "set inputs to the folder that the set was unpacked in."
     )
+
+
+def _fivek_targets(settings: DatasetSettings, expert: str) -> Path:
+    root = as_path(settings.inputs)
+    folders = [root / f"img/tiff16_{expert}", root / f"tiff16_{expert}"]
+    for folder in (
+        [as_path(settings.targets)] if settings.targets else (f for f in folders if f.is_dir())
+    ):
+        return folder
+    raise UserError(
+        f"dataset=fivek found no tiff16_{expert} in {root}. The expert's TIFFs are not in FiveK's "
+        "archive, but a separate download: set targets to their folder."
+    )
+
+
+def _stem(name: str) -> str:
+    return split_suffix(name)[0]
 
 
 def _fivek_categories(path: Path, names: list[str]) -> dict[str, tuple[str, ...]]:

@@ -11,7 +11,15 @@ from typing import NamedTuple
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.listing import Skipped, list_images, split_suffix
 
+ANY_ENDING = "*:"
+"""The tags by which an input's name is its target's, followed by anything."""
+ITSELF = ":"
+"""The tags by which a file is knowingly its own target."""
+
 _WORDS = re.compile(r"[-_. ]?[^\W\d_]+|\d+|.")
+_NUMBERS = re.compile(r"\d+")
+_SEPARATORS = re.compile(r"[-_. /]")
+_TARGET_WORDS = re.compile(r"gt|high|sharp|cle|target|ref|mean|normal|label|truth", re.IGNORECASE)
 
 
 class Pairing(NamedTuple):
@@ -22,12 +30,19 @@ class Pairing(NamedTuple):
 
 
 def pair_folders(inputs: Path, targets: Path, pair: str) -> tuple[dict[str, str], list[Skipped]]:
-    """Each input's target, as paths below the two folders, and the files that are left out."""
+    """Each input's target, as paths below the two folders, and the files that are left out.
+
+    If no names are equal, inputs may share the target whose name they extend.
+    """
     names, unlisted = list_images(inputs, exclude=[targets])
     partners, unlisted_partners = list_images(targets, exclude=[inputs])
     one_folder = inputs.resolve() == targets.resolve()
+    if not (pair or one_folder or _pair(names, partners, "", one_folder).targets):
+        extended = len(_pair_by_start(names, partners).targets)
+        if extended > max(_suggest(names, partners, one_folder)[1], len(names) / 2):
+            pair = ANY_ENDING
     paired, unpaired = pair_names(names, partners, pair, one_folder=one_folder)
-    return paired, unlisted + unlisted_partners + unpaired
+    return paired, sorted({*unlisted, *unlisted_partners}) + unpaired
 
 
 def pair_names(
@@ -43,37 +58,58 @@ def pair_names(
     Args:
         inputs: Paths below the folder of inputs.
         targets: Paths below the folder of targets.
-        tags: The text by which the two sides' names differ, as "input's:target's".
+        tags: The text by which the two sides' file names or folders differ, as "input's:target's".
         one_folder: Whether both lists come from the same folder.
-        partner: What to call a target in messages.
+        partner: The noun for a target in messages.
     """
     require(not tags or tags.count(":") == 1, f"pair={tags} needs the form pair=_real:_mean.")
     pairing = _pair(inputs, targets, tags, one_folder, partner)
     if pairing.targets and (tags or not one_folder):
         return pairing
-    guess, count = _suggest(inputs, targets, one_folder)
-    if pairing.targets and count < max(2, 0.45 * len(inputs)):
-        return pairing  # A folder of unrelated names, compared with itself.
-    if count and one_folder:
+    if one_folder and (guess := pairs_within(inputs)):
         swapped = ":".join(reversed(guess.split(":")))
         raise UserError(
             f"Both sides share a folder: set pair={guess} or pair={swapped}, input first."
         )
+    if pairing.targets:
+        return pairing  # A folder of unrelated names, compared with itself.
+    guess, count = _suggest(inputs, targets, one_folder)
     fix = f"set pair={guess}" if count else "give pairs the same path below their folders"
     reason = pairing.skipped[0].reason if pairing.skipped else "no name has its tag"
     raise UserError(f"No input pairs with any {partner} ({inputs[0]}: {reason}): {fix}.")
 
 
+def pairs_within(names: list[str]) -> str:
+    """The tags that pair most of one folder's files with one another, or "" if none do."""
+    tags, count = _suggest(names, names, one_folder=True)
+    share = 0.3 if _TARGET_WORDS.search(tags) else 0.45  # GoPro has two blurs for each target.
+    if count < max(2, share * len(names)):
+        return ""
+    sides = sorted(tags.split(":"), key=lambda tag: bool(_TARGET_WORDS.search(tag)))
+    return ":".join(sides)
+
+
 def _pair(
     inputs: list[str], targets: list[str], tags: str, one_folder: bool, partner: str = "target"
 ) -> Pairing:
+    """Looks for the tags in file names and, if that pairs nothing, in folder names too."""
+    if tags == ANY_ENDING:
+        return _pair_by_start(inputs, targets, one_folder)
     input_tag, target_tag = tags.split(":") if tags else ("", "")
-    if one_folder and tags:  # The longer tag decides, as it may contain the other.
-        longer = max(input_tag, target_tag, key=len)
-        tagged = [name for name in inputs if longer in _stem(name)]
-        rest = [name for name in inputs if longer not in _stem(name)]
-        inputs, targets = (tagged, rest) if longer == input_tag else (rest, tagged)
-    left, right = _by_key(inputs, input_tag), _by_key(targets, target_tag)
+    longer = max(input_tag, target_tag, key=len)  # It decides, as it may contain the other.
+    for depth in (1, None) if longer else (1,):
+        sides = inputs, targets
+        if one_folder and longer:
+            has_tag = {n: any(longer in part for part in _parts(n)[:depth]) for n in inputs}
+            tagged, rest = ([n for n in inputs if has_tag[n] == has] for has in (True, False))
+            sides = (tagged, rest) if longer == input_tag else (rest, tagged)
+        left, right = _by_key(sides[0], input_tag, depth), _by_key(sides[1], target_tag, depth)
+        if (pairing := _match(left, right, partner)).targets:
+            break
+    return pairing
+
+
+def _match(left: dict[str, list[str]], right: dict[str, list[str]], partner: str) -> Pairing:
     pairing = Pairing({}, [])
     for key, names in left.items():
         partners = right.get(key, [])
@@ -90,32 +126,64 @@ def _pair(
     return pairing
 
 
-def _stem(name: str) -> str:
-    return split_suffix(name.rpartition("/")[2])[0]
+def _pair_by_start(inputs: list[str], targets: list[str], one_folder: bool = False) -> Pairing:
+    """Gives each input the target with the longest name that its own starts with, word for word.
+
+    So 1_2_0.82.png and 1/2.jpg both get 1.png, and 12.png does not.
+    """
+    left, known = _by_key(inputs, "", 1), _by_key(targets, "", 1)
+    right, used = {}, set()
+    for key in left:
+        starts = [key[: found.start()] for found in _SEPARATORS.finditer(key)]
+        for start in [s for s in starts + [key] * (not one_folder) if s in known][-1:]:
+            right[key] = known[start]
+            used.add(start)
+    if one_folder:
+        return _match(
+            {k: v for k, v in left.items() if k in right or k not in used}, right, "target"
+        )
+    return _match(left, {k: v for k, v in known.items() if k not in used} | right, "target")
 
 
-def _by_key(names: list[str], tag: str) -> dict[str, list[str]]:
+def _parts(name: str) -> list[str]:
+    """A path's stem, then its folders from the innermost."""
+    return split_suffix(name)[0].split("/")[::-1]
+
+
+def _by_key(names: list[str], tag: str, depth: int | None) -> dict[str, list[str]]:
+    """Groups names by their path without the extension, or `tag` in its last `depth` parts."""
     groups = defaultdict(list)
     for name in names:
-        stem = "".join(_stem(name).rsplit(tag, 1)) if tag else _stem(name)
+        parts = _parts(name)
+        parts[:depth] = ["".join(part.rsplit(tag, 1)) if tag else part for part in parts[:depth]]
         # macOS stores accents as separate characters.
-        groups[unicodedata.normalize("NFC", f"{name.rpartition('/')[0]}/{stem}")].append(name)
+        groups[unicodedata.normalize("NFC", "/".join(filter(None, parts[::-1])))].append(name)
     return groups
 
 
 def _suggest(inputs: list[str], targets: list[str], one_folder: bool) -> tuple[str, int]:
     """The tags that pair the most files, and how many pairs they make."""
+    by_numbers = defaultdict(list)
+    for target in targets:
+        by_numbers[*_NUMBERS.findall(split_suffix(target)[0])].append(target)
     votes = Counter(
         tags
         for name in inputs[:: max(1, len(inputs) // 3)]
-        for target in targets
-        if (tags := _difference(_stem(name), _stem(target)))
+        for target in by_numbers[*_NUMBERS.findall(split_suffix(name)[0])]
+        if (tags := _path_difference(name, target))
     )
     counts = {
         tags: len(_pair(inputs, targets, tags, one_folder).targets)
         for tags, _ in votes.most_common(4)
     }
     return max(counts.items(), key=lambda item: item[1], default=("", 0))
+
+
+def _path_difference(first: str, second: str) -> str:
+    """The one way in which two paths' stems or folders differ, as tags; otherwise empty."""
+    parts = zip(_parts(first), _parts(second), strict=False)
+    differences = {_difference(*part) for part in parts if part[0] != part[1]}
+    return differences.pop() if len(differences) == 1 else ""
 
 
 def _difference(first: str, second: str) -> str:

@@ -1,4 +1,4 @@
-"""The scenes of release 0.1, which resumed runs need.
+"""The scenes and gains of release 0.1, which resumed runs need.
 
 That release stored only a digest of a run's split, so the split has to be found again. Nothing
 here may change: any other result would make those runs refuse to resume.
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt16
 
 from cardie_jax.analysis.scenes import join_scenes
+from cardie_jax.auditing.curve_gain import tone_bins
 from cardie_jax.files.srgb import as_dtype
 from cardie_jax.imaging.sampling import pick_grid
 
@@ -40,6 +41,15 @@ def first_scenes(thumbnails: UInt16[np.ndarray, "n s 16 16"]) -> Int[np.ndarray,
             if len(a):
                 scenes = join_scenes(scenes, rows[a], rows[b])
     return scenes[index]
+
+
+def first_gains(sides: Sequence[Shaped[np.ndarray, "h w 3"]]) -> Float[np.ndarray, "3"]:
+    """A pair's log gains, with each of the input's levels moved to the middle of its tone bin."""
+    grids = (as_dtype(pick_grid(pick_grid(side, 128), 64), np.uint16) for side in sides)
+    before, after = (grid.reshape(-1, 3) for grid in grids)
+    unit = np.linspace(0, 1, 1000) ** 4
+    binned = np.interp(tone_bins()[before], 255 * unit + 64 * unit**0.25, unit)
+    return np.log((after.sum(axis=0) / 65535 + 4) / (binned.sum(axis=0) + 4))
 
 
 def _signatures(thumbnails: UInt16[np.ndarray, "n 16 16"]) -> Float[np.ndarray, "n 480"]:

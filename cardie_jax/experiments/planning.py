@@ -21,17 +21,18 @@ from cardie_jax.analysis.splits import (
 )
 from cardie_jax.auditing.groupings import read_groupings, split_spec
 from cardie_jax.auditing.measurements import Measurements
+from cardie_jax.auditing.problems import first_problems, problem_flags
 from cardie_jax.auditing.profile import Profile, ProfileSettings, fit_profile
-from cardie_jax.auditing.scan import Sample, scan
-from cardie_jax.auditing.scenes import scenes_of
+from cardie_jax.auditing.scan import Sample, sample_of, scan
+from cardie_jax.auditing.scenes import CurationSettings, scenes_of
 from cardie_jax.auditing.semantics import NETWORKS, describe_content, group_content
+from cardie_jax.auditing.splitting import TEST_FOLDS, VALIDATION_SHARE, SceneSplit
 from cardie_jax.errors import UserError, require
-from cardie_jax.experiments.first_rules import first_scenes, first_thumbnails
+from cardie_jax.experiments.first_rules import first_gains, first_scenes, first_thumbnails
 from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import join_rows, read_table
 from cardie_jax.harness.settings import Settings, group, path_field
-from cardie_jax.imaging.sampling import pick_grid, pick_sample
 from cardie_jax.wording import count
 
 Views = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
@@ -50,28 +51,25 @@ class PlanSettings(Settings):
     """How a set is split, and how its training part is grouped."""
 
     clustering: ProfileSettings = group(ProfileSettings)
+    curation: CurationSettings = group(CurationSettings)
 
     split: str = dataclasses.field(default="auto", metadata={"path": True, "was": "scenes"})
     """scenes, which keeps each scene in one part; random; dataset, for the set's own splits; auto,
     for dataset if the set has splits and else scenes; or a CSV file with an image and a split
     (train, validation or test) in each row."""
-    folds: int = 4
+    folds: int = TEST_FOLDS
     """The test part is one of this many, unless the split is given."""
-    validation_share: float = 0.1
+    validation_share: float = VALIDATION_SHARE
     """The share of the training part that is set aside to choose the best checkpoint."""
     semantic: str = path_field("resnet18")
-    """What makes the semantic groups: places365, a ResNet's name, or a CSV file of labels."""
+    """The source of the semantic groups: places365, a ResNet's name, or a CSV file of labels."""
     semantic_weights: str = path_field()
     """That network's weights, as a file or a folder; by default they are downloaded."""
-
-    @property
-    def rotates(self) -> bool:
-        """Whether each fold has another test part."""
-        return self.split in ("auto", "scenes", "random")
 
     def check_plan(self, strategies: Iterable[str], fold: int = 0) -> None:
         """Refuses values that mean nothing, and `strategies` that cannot be followed."""
         self.clustering.check_profile()
+        self.curation.check_curation()
         require(self.folds >= 2, "folds must be 2 or more.")
         require(0 <= fold < self.folds, f"fold must be from 0 to {self.folds - 1}.")
         require(0 < self.validation_share <= 0.5, "validation_share must be above 0, up to 0.5.")
@@ -88,7 +86,7 @@ class Split(NamedTuple):
     """A set in parts, with the profile of its training part."""
 
     images: pd.DataFrame
-    """`image`, `scene`, `part`, `cluster` and `minority`, a row for each."""
+    """`image`, `scene`, `part`, `cluster`, `minority` and, if `drop` is set, `problem`."""
     profile: Profile
     training: Measurements
 
@@ -126,11 +124,19 @@ class Planner:
         self._table, self._views, self._settings, self._rules = table, views, settings, rules
         self.split_name = self._resolve(settings.split)
         self._measured = self._scan(range(len(table)))
+        self._images = table[["image"]].copy()
+        self._own_scenes = settings.curation.own_scenes(table["image"])
         if rules == 1:
             thumbnails = thread_map(lambda i: first_thumbnails(views(i)), range(len(table)))
             self._scenes = first_scenes(np.stack(list(thumbnails)))
         else:
-            self._scenes = scenes_of(self._measured)
+            self._scenes = scenes_of(self._measured, self._own_scenes)
+        self._kept = np.ones(len(table), bool)
+        if settings.curation.drop:
+            clusters = self._profile(self._measured).label_measured(self._measured)
+            problems = first_problems(problem_flags(self._measured, clusters))
+            self._images["problem"] = problems.to_numpy()
+            self._kept = settings.curation.kept(problems)
 
     @property
     def rotates(self) -> bool:
@@ -141,9 +147,9 @@ class Planner:
         """Holds out a test part, or takes a resumed run's `parts`, then clusters the rest."""
         parts = self._parts(fold) if parts is None else parts
         training = self._scan(np.flatnonzero(parts == TRAIN).tolist())
-        profile, _ = fit_profile(training, self._settings.clustering)
+        profile = self._profile(training)
         clusters = profile.label_measured(self._measured)
-        images = self._table[["image"]].assign(scene=self._scenes, part=parts, cluster=clusters)
+        images = self._images.assign(scene=self._scenes, part=parts, cluster=clusters)
         return Split(images.assign(minority=np.isin(clusters, profile.minority)), profile, training)
 
     def plan(self, split: Split, resample: str, seed: int) -> Plan:
@@ -161,20 +167,43 @@ class Planner:
 
     def _scan(self, indices: Sequence[int]) -> Measurements:
         def sample(index: int) -> tuple[str, Sample]:
-            image, *target = self._views(index)
-            grid = pick_grid(target[0]) if target else None
-            return self._table["image"][index], Sample(pick_sample(image), image.shape[:2], grid)
+            image, *targets = self._views(index)
+            whole = np.broadcast_to(True, image.shape[:2]) if self._rules == 1 else None
+            return self._table["image"][index], sample_of(image, next(iter(targets), None), whole)
 
+        s = self._settings.clustering
         samples = progress(thread_map(sample, indices), "Describing", len(indices))
-        return scan(
-            samples, self._settings.clustering.hue, mean_of=self._settings.clustering.mean_of
+        measured = scan(samples, s.hue, mean_of=s.mean_of)
+        if self._rules == 1 and measured.pairs:
+            measured.pairs.log_gains[:] = [first_gains(self._views(index)) for index in indices]
+        return measured
+
+    def _profile(self, measured: Measurements, clusters: str = "") -> Profile:
+        s = self._settings.clustering
+        settings = dataclasses.replace(s, clusters=clusters or s.clusters)
+        settings.check_profile(paired=measured.pairs is not None)
+        return fit_profile(measured, settings, first_rules=self._rules == 1)[0]
+
+    @cached_property
+    def _scene_split(self) -> SceneSplit:
+        s = self._settings
+        return SceneSplit(
+            self._measured, self._scenes, self._own_scenes, self._kept, s.folds, s.validation_share
         )
 
     def _parts(self, fold: int) -> Parts:
-        s = self._settings
-        units = np.arange(len(self._table)) if self.split_name == "random" else self._scenes
-        parts = hold_out_fold(units, s.folds, fold) if self.rotates else self._given_parts()
-        parts = with_validation(parts, units, s.validation_share)
+        if self.split_name == "scenes" and self._rules > 1:
+            flaw = self._scene_split.flaw(fold)
+            random = ", or set split=random, whose scores will flatter" * bool(
+                self._kept.sum() >= 4
+            )
+            require(not flaw, f"{flaw} Add photos of other scenes{random}.")
+            return self._scene_split.parts(fold)
+        s, kept = self._settings, self._kept
+        units = (np.arange(len(kept)) if self.split_name == "random" else self._scenes)[kept]
+        held = hold_out_fold(units, s.folds, fold) if self.rotates else self._given_parts()[kept]
+        parts = np.full(len(kept), UNUSED, object)
+        parts[kept] = with_validation(held, units, s.validation_share)
         for part in (TRAIN, VALIDATION, TEST)[: 2 + self.rotates]:
             require(
                 part in parts,
@@ -197,9 +226,7 @@ class Planner:
     def _groups(self, split: Split, grouping: str) -> Shaped[np.ndarray, " trained"]:
         s, training = self._settings, split.training
         if grouping in ("cardie", "operator"):
-            settings = dataclasses.replace(s.clustering, clusters=grouping)
-            settings.check_profile(paired=training.tone_sums is not None)
-            return fit_profile(training, settings)[0].label_measured(training)
+            return self._profile(training, grouping).label_measured(training)
         if grouping == "semantic" and s.semantic in NETWORKS:
             content = self._content[split.trained]
             return group_content(content, len(split.profile.clusters), s.clustering.search)

@@ -53,6 +53,8 @@ class HueRule:
         for color in self.colors.split(","):
             require_choice("hue.colors", color, COLORS)
         require(0 < self.window <= 60, "hue.window must be above 0 and at most 60 degrees.")
+        require(0 <= self.min_chroma < 1, "hue.min_chroma is a share of white: from 0 to under 1.")
+        require(0 <= self.min_saturation < 1, "hue.min_saturation must be from 0 to under 1.")
         require(0 < self.flag_share <= 1, "hue.flag_share must be above 0 and at most 1.")
 
     def flags(self, shares: Float[np.ndarray, "n 6"]) -> Bool[np.ndarray, "n colors"]:

@@ -2,16 +2,18 @@
 
 import pandas as pd
 
-from cardie_jax.auditing.naming import OTHER
+from cardie_jax.auditing.naming import OTHER, typical_descriptors
 from cardie_jax.auditing.profile import Cluster
 from cardie_jax.auditing.result import AuditResult
 from cardie_jax.auditing.scan import Fetch, Sample
+from cardie_jax.imaging.hue import COLORS
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot
 from cardie_jax.report.drawing import is_dim, legible, picture
+from cardie_jax.report.explorer import Addresses, explorer
 from cardie_jax.report.groupings import grouping_blocks
-from cardie_jax.report.health import health_blocks
+from cardie_jax.report.health import health_blocks, rarest_blocks
 from cardie_jax.report.page import Block, Gallery, Page, Section, Table, TableCell, Text
 from cardie_jax.report.relevance import operator_blocks
 from cardie_jax.report.wording import cluster_key, number, skipped_section
@@ -23,7 +25,10 @@ _DIM_SHARE = 0.25
 
 
 def audit_page(
-    result: AuditResult, fetch: Fetch | None = None, compared: Fetch | None = None
+    result: AuditResult,
+    fetch: Fetch | None = None,
+    compared: Fetch | None = None,
+    addresses: Addresses | None = None,
 ) -> Page:
     """The report; `fetch` and `compared` give the samples of the set and of a compared folder."""
     shown: dict[str, dict[str, Sample]] = {}
@@ -36,7 +41,9 @@ def audit_page(
     sections = [
         Section("Clusters", [_cluster_table(result)]),
         Section("Galleries", _galleries(result, shown)),
-        Section("Health", health_blocks(result.images, fetch, compared) if fetch else []),
+        Section("Rare images", rarest_blocks(result.images, fetch) if fetch else []),
+        Section("Health", health_blocks(result, fetch, compared) if fetch else []),
+        Section("All images", [explorer(result, addresses or Addresses())] if fetch else []),
         Section("What the operator does", operator_blocks(result, samples)),
         Section("Other groupings", grouping_blocks(result)),
         Section("Luminance and hue", descriptor_plot(result, samples)),
@@ -53,13 +60,25 @@ def _spread(members: pd.DataFrame) -> list[str]:
     return ordered.iloc[centres(len(ordered), min(len(ordered), _PER_GALLERY))].tolist()
 
 
-def _meaning(cluster: Cluster) -> str:
-    return "in no cluster" if cluster.name == OTHER else listing(cluster.descriptors) or "–"
+def _meanings(result: AuditResult) -> dict[str, str]:
+    """Each cluster's descriptors in words: those of all its images, then those of most."""
+    flags = result.images.filter(COLORS)
+    if "luminosity" in result.images:
+        flags = pd.get_dummies(result.images["luminosity"]).join(flags)
+    usual = typical_descriptors(flags, result.images["cluster"].to_numpy(), most=True)
+    meanings = {}
+    for cluster in result.clusters:
+        mostly = [name for name in usual[cluster.name] if name not in cluster.descriptors]
+        words = [listing(cluster.descriptors), mostly and f"mostly {listing(mostly)}"]
+        meanings[cluster.name] = "; ".join(map(str, filter(None, words))) or "–"
+    return meanings | {OTHER: "in no cluster"}
 
 
 def _cluster_table(result: AuditResult) -> Table:
-    grouped = result.images.groupby("cluster")
-    columns = {"Repeats": grouped["repeats"].first().map(str)}
+    grouped, meanings = result.images.groupby("cluster"), _meanings(result)
+    columns = {"Repeats": grouped["repeats"].max().map(str)}
+    if "scene" in result.images:
+        columns["Scenes"] = grouped["scene"].nunique().map("{:,}".format)
     if "median_luminance" in result.images:
         columns["Luminance, of 255"] = (255 * grouped["median_luminance"].median()).map(
             "{:.0f}".format
@@ -73,7 +92,7 @@ def _cluster_table(result: AuditResult) -> Table:
     rows = [
         [
             TableCell(cluster.name, "strong unbroken"),
-            _meaning(cluster),
+            meanings.get(cluster.name, "–"),
             f"{cluster.count:,}",
             TableCell(
                 number(cluster.share, ".1%"), "rare" * cluster.minority, bar=cluster.share / largest
@@ -83,7 +102,7 @@ def _cluster_table(result: AuditResult) -> Table:
         ]
         for cluster in clusters
     ]
-    caption = "Each cluster is named after what most of its images have."
+    caption = "Each cluster is named after the descriptors that all of its images have."
     if result.profile is None:
         caption = "The clusters are numbered from the largest."
     elif result.profile.leaves:
@@ -95,6 +114,7 @@ def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list
     if not shown:
         return []
     blocks: list[Block] = [Text("Each gallery spans its cluster, from darker to brighter.")]
+    meanings = _meanings(result)
     for cluster in result.clusters:
         samples = shown[cluster.name].items()
         rows = {"input": [picture(name, s.grid, s.size) for name, s in samples]}
@@ -102,6 +122,10 @@ def _galleries(result: AuditResult, shown: dict[str, dict[str, Sample]]) -> list
             rows["brightened"] = [legible(name, s.grid, s.size) for name, s in samples]
         if targets := [picture(n, s.target, s.size) for n, s in samples if s.target is not None]:
             rows["target"] = targets
-        facts = [_meaning(cluster), count(cluster.count, "image"), *["minority"] * cluster.minority]
+        facts = [
+            meanings[cluster.name],
+            count(cluster.count, "image"),
+            *["minority"] * cluster.minority,
+        ]
         blocks.append(Gallery(cluster.name, " · ".join(facts), rows))
     return blocks

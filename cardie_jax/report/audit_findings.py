@@ -3,12 +3,13 @@
 from cardie_jax.auditing.naming import OTHER
 from cardie_jax.auditing.relevance import Relevance
 from cardie_jax.auditing.result import AuditResult
-from cardie_jax.report.health import health_findings
+from cardie_jax.report.health import health_findings, rarest
 from cardie_jax.report.wording import SYMBOLS, interval, number, skipped_findings
 from cardie_jax.wording import count, listing
 
 _DARK_SET, _BRIGHT_SET = 0.2, 0.7
 _SHIFTED = 0.05
+_UNUSUAL = 2.0
 
 
 def audit_findings(result: AuditResult) -> list[str]:
@@ -20,7 +21,8 @@ def audit_findings(result: AuditResult) -> list[str]:
         *_levels(result),
         *_operator(result),
         *_ranking(result),
-        *health_findings(result.images),
+        *health_findings(result),
+        *_to_collect(result),
         *result.notes,
         *skipped_findings(result.skipped),
     ]
@@ -69,6 +71,21 @@ def _minority(result: AuditResult) -> list[str]:
     ]
 
 
+def _to_collect(result: AuditResult) -> list[str]:
+    images = result.images
+    if "rarity" not in images:
+        return []
+    scenes = images.groupby("cluster")["scene"].nunique()
+    thin = sorted(
+        (scenes[c.name], c.name) for c in result.clusters if c.minority and c.name != OTHER
+    )
+    kinds = [f"{name} ({count(number, 'scene')})" for number, name in thin[:3]]
+    wishes = [f"new scenes for {listing(kinds)}"] * bool(kinds)
+    if unusual := rarest(images[images["rarity"] >= _UNUSUAL], 3):
+        wishes.append(f"more in the light of {listing(unusual)}, which few others share")
+    return [f"To collect, if the model must handle them: {'; '.join(wishes)}."] * bool(wishes)
+
+
 def _levels(result: AuditResult) -> list[str]:
     if not (result.measurements and result.profile and result.profile.thresholds):
         return []
@@ -86,8 +103,8 @@ def _operator(result: AuditResult) -> list[str]:
     if not result.relevance:
         return []
     relevance = result.relevance[result.groupings[0].name]
-    if result.measurements and result.measurements.tone_sums:
-        return [_verdict(relevance, len(result.clusters))]
+    if result.measurements and result.measurements.pairs:
+        return [_verdict(relevance, len(result.clusters)), *_detail_only(result)]
     shares = [f"{number(v, 'z.0%')} for {SYMBOLS[k]}" for k, v in relevance.explained.items()]
     return [
         "The share of the fits' rank variance that the clusters explain is "
@@ -97,17 +114,31 @@ def _operator(result: AuditResult) -> list[str]:
     ]
 
 
+def _detail_only(result: AuditResult) -> list[str]:
+    psnr = result.images.groupby("cluster")["input_psnr"].median()
+    if not result.keeps_tone or (result.images["problem"] == "identical").mean() > 0.5:
+        return []
+    low, high = (f"{psnr[name]:.1f} dB in {name}" for name in (psnr.idxmin(), psnr.idxmax()))
+    spread = f" It runs from {low} to {high}."
+    return [
+        "The targets keep their inputs' tone and change only fine detail, as a denoiser's do. "
+        f"The inputs' median PSNR is {result.images['input_psnr'].median():.1f} dB."
+        + spread
+        * (len(psnr) > 1)
+    ]
+
+
 def _verdict(relevance: Relevance, clusters: int) -> str:
     if relevance.gain is None:
         lack = "one cluster" if clusters == 1 else "too few different scenes"
         return f"With {lack}, nothing can be said about how the operator treats clusters."
     evidence = (
-        "the gain from one tone curve per cluster, on held-out scenes, is "
-        f"{interval(relevance.gain)} dB."
+        "on held-out scenes, a tone curve per cluster gains "
+        f"{interval(relevance.gain)} dB over one colour mapping for all."
     )
     return {
         "different": f"The operator treats the clusters differently: {evidence} "
-        "A model has to learn each cluster's treatment, so the rare ones matter.",
+        "Only a study can show whether resampling them helps a model.",
         "alike": f"The operator treats all clusters alike in tone: {evidence}",
         "unclear": f"These pairs do not show whether the operator tells clusters apart: {evidence}",
     }[relevance.verdict]

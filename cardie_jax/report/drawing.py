@@ -48,7 +48,7 @@ def plot(
         FigureCanvasSVG(figure)
         TightLayoutEngine().execute(figure)  # As the figure's own engine, it would draw it twice.
         figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
-    return Plot(caption, _uri("image/svg+xml", file.getvalue()))
+    return Plot(caption, data_uri("image/svg+xml", file.getvalue()))
 
 
 def picture(
@@ -63,7 +63,7 @@ def picture(
     image = Image.fromarray(as_dtype(pixels, np.uint8))
     small = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
     small.save(file := io.BytesIO(), "JPEG", quality=82)
-    return Picture(name, _uri("image/jpeg", file.getvalue()))
+    return Picture(name, data_uri("image/jpeg", file.getvalue()))
 
 
 def legible(
@@ -86,5 +86,6 @@ def brighten(pixels: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "h w 3"]
     return values * gain / (1 + (gain - 1) * top)
 
 
-def _uri(kind: str, data: bytes) -> str:
+def data_uri(kind: str, data: bytes) -> str:
+    """The bytes of a file of the media type `kind`, as an address."""
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"

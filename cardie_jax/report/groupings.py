@@ -11,12 +11,13 @@ from cardie_jax.report.wording import SYMBOLS, interval, number
 
 _TESTED = {"tone": "γ or μ (Eq. 7)", "noise": "the change of local variance (Eq. 8)"}
 _NOTES = {
-    "Curve gain": "The curve gain is how much better one tone curve per group predicts held-out "
-    "targets than one for the whole set, with its 95% interval.",
+    "Curve gain": "The curve gain is how much better held-out targets are predicted when a tone "
+    "curve per group corrects one colour mapping for the whole set, with its 95% interval.",
     "explained": "“Explained” is the share of a parameter's rank variance, leaving each image out "
     "of its own group.",
 }
-"""What the comparison's caption says, if a column's title has these words."""
+"""The comparison's caption has each note whose key is part of a column's title."""
+_TONE_COLUMNS = "γ explained", "μ explained", "Pairs differing, Eq. 7"
 MATRIX_LEGEND = (
     f"Below, ● marks two groups that differ in a KS test at p < {ALPHA} even after Holm's "
     "adjustment, ○ two that differ only before it, and · two that do not. A group marked ? has "
@@ -37,7 +38,7 @@ def grouping_blocks(result: AuditResult) -> list[Block]:
 def matrices(grouping: Grouping, result: AuditResult) -> list[Table]:
     """A table for each indicator, of which pairs of groups differ."""
     relevance = result.relevance.get(grouping.name)
-    if relevance is None:
+    if relevance is None or result.keeps_tone:
         return []
     names = sorted(grouping.labels.value_counts().index[:MAX_TESTED])
     tables = []
@@ -67,7 +68,9 @@ def _comparison(result: AuditResult) -> Table:
             "Silhouette": number(quality and quality.silhouette),
             "In no cluster": number(quality and quality.noise_share, ".1%"),
         }
-        rows.append(row | (_relevance_cells(relevance) if relevance else {}))
+        cells = _relevance_cells(relevance) if relevance else {}
+        hidden = _TONE_COLUMNS if result.keeps_tone else ()
+        rows.append(row | {title: cell for title, cell in cells.items() if title not in hidden})
     header = [title for title in rows[0] if any(row[title] != "–" for row in rows)]
     caption = " ".join(note for word, note in _NOTES.items() if word in " ".join(header))
     return Table(caption, header, [[row[title] for title in header] for row in rows])

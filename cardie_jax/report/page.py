@@ -130,6 +130,7 @@ def render(page: Page, base: str = "") -> str:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     script = _assets(page, ".js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return environment.get_template("page.html").render(

@@ -23,6 +23,10 @@ _PARAMETERS = (
     "with two numbers: μ is the input luminance that becomes mid-grey, so a lower μ brightens "
     "more, and γ is the curve's steepness. Equation numbers are the CARDIE paper's."
 )
+_DETAIL_ONLY = (
+    "The targets keep their inputs' tone, so the tone curves and their tests are left out here. "
+    "images.csv and summary.json have them."
+)
 
 
 def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Block]:
@@ -32,6 +36,8 @@ def operator_blocks(result: AuditResult, samples: dict[str, Sample]) -> list[Blo
     own = [result.groupings[0], *(g for g in result.groupings if g.name == "luminosity")]
     tests = [table for grouping in own for table in matrices(grouping, result)]
     legend: list[Block] = [Text(MATRIX_LEGEND)] if tests else []
+    if result.keeps_tone:
+        return [Text(_DETAIL_ONLY), _medians(result)]
     return [
         Text(_PARAMETERS),
         *_example_fits(result.images, samples),
@@ -97,6 +103,8 @@ def _distributions(result: AuditResult) -> list[Block]:
 
 def _medians(result: AuditResult) -> Table:
     titles = SYMBOLS | {"input_psnr": "Input PSNR, dB"}
+    if result.keeps_tone:
+        del titles["gamma"], titles["mu"]
     grouped = result.images.groupby("cluster")
     medians = grouped[[name for name in titles if name in result.images]].median()
     rows = [

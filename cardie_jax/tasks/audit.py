@@ -1,26 +1,30 @@
 """The audit: describes, clusters, tests relevance, checks health, and writes the resampling."""
 
 import dataclasses
+import itertools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
+from cardie_jax.auditing.curve_gain import CurveGain
 from cardie_jax.auditing.groupings import read_fits, read_groupings, split_spec
 from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.profile import Profile, ProfileSettings
 from cardie_jax.auditing.relevance import Grouping, assess_relevance
 from cardie_jax.auditing.result import AuditResult
+from cardie_jax.auditing.scenes import CurationSettings
 from cardie_jax.auditing.semantics import PLACES
 from cardie_jax.auditing.shards import Samples
 from cardie_jax.auditing.stages import add_groupings, audit_images, audit_table, places_groupings
 from cardie_jax.data.source import PairSettings, Source
 from cardie_jax.errors import require
 from cardie_jax.files.hosts import continue_on_lead
-from cardie_jax.files.paths import as_path
+from cardie_jax.files.paths import as_path, is_remote
 from cardie_jax.files.tables import read_table
-from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.files.writing import write_bytes, write_json, write_table
 from cardie_jax.harness.cache import Cache
 from cardie_jax.harness.presets import configure
 from cardie_jax.harness.settings import group, items, path_field
@@ -29,8 +33,12 @@ from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.imaging.measures.batches import FIT_SIDE
 from cardie_jax.imaging.sampling import GRID
 from cardie_jax.report.audit import audit_page
-from cardie_jax.report.page import write_page
+from cardie_jax.report.explorer import Addresses
+from cardie_jax.report.page import Page, Reported, write_page
 from cardie_jax.wording import count
+
+_EMBEDDED = 5000
+"""A report of more images keeps its previews in a folder beside it, so that it opens quickly."""
 
 
 @dataclasses.dataclass(init=False)
@@ -40,16 +48,19 @@ class AuditConfig(Task):
     writes: ClassVar[tuple[str, ...]] = (
         "images.csv",
         "resampled.csv",
+        "split.csv",
         "skipped.csv",
         "summary.json",
         "profile.json",
         "report.html",
+        "previews",
     )
 
     shares_work: ClassVar[bool] = True
 
     files: PairSettings = group(PairSettings)
     clustering: ProfileSettings = group(ProfileSettings)
+    curation: CurationSettings = group(CurationSettings)
 
     profile: str = path_field()
     """An earlier audit's profile.json, whose thresholds and clusters label these images."""
@@ -83,17 +94,22 @@ class AuditConfig(Task):
                 read_table(self.table), items(self.columns), self.clustering, saved
             )
         else:
-            result = audit_images(folders[0].source, self.clustering, saved, *filter(None, scans))
+            measured, *compared = filter(None, scans)
+            result = audit_images(
+                folders[0].source, self.clustering, saved, measured, self.curation, *compared
+            )
         if self.compare and (skipped := folders[-1].source.skipped):
             image, reason = skipped[0]
             result.notes.append(f"Not all of {self.compare} could be compared: {image}: {reason}.")
+        source = folders[0].source if folders else None
         if self.fits:
-            _add_fits(result, self.fits)
-        add_groupings(result, self._groupings(result.images["image"]))
+            _add_fits(result, self.fits, source)
+        add_groupings(result, self._groupings(result.images["image"], source))
         if self.files.targets or self.fits:
-            sums = result.measurements.tone_sums if result.measurements else None
+            pairs = result.measurements and result.measurements.pairs
+            curves = CurveGain(pairs.pixels, result.images["scene"].to_numpy()) if pairs else None
             result.relevance = {
-                g.name: assess_relevance(g, result.images, sums) for g in result.groupings
+                g.name: assess_relevance(g, result.images, curves) for g in result.groupings
             }
         return result, folders
 
@@ -106,6 +122,11 @@ class AuditConfig(Task):
         require(
             not (self.table and (self.files.inputs or self.files.targets or self.compare)),
             "Set table or folders of images, not both.",
+        )
+        self.curation.check_curation()
+        require(
+            not (self.table and (self.curation.scenes or self.curation.drop)),
+            "scenes and drop need images, which a table has not: unset them.",
         )
         require(self.table or not self.columns, "columns are those of a table: set table too.")
         require(not (self.fits and self.files.targets), "Set fits or targets, not both.")
@@ -123,7 +144,9 @@ class AuditConfig(Task):
         """Measures `inputs` and `compare`, where they are set; only the lead gets the results."""
         compared = dataclasses.replace(self.files, inputs=self.compare, targets="")
         folders = [
-            Samples(Source(settings)) for settings in (self.files, compared) if settings.inputs
+            Samples(Source(settings, videos="frames"))
+            for settings in (self.files, compared)
+            if settings.inputs
         ]
         hue = (saved.settings if saved else self.clustering).hue
         return folders, [
@@ -136,18 +159,27 @@ class AuditConfig(Task):
             for name, samples in zip(("inputs", "compared"), folders, strict=False)
         ]
 
-    def _groupings(self, names: pd.Series) -> Iterator[Grouping]:
+    def _groupings(self, names: pd.Series, source: Source | None) -> Iterator[Grouping]:
+        search = self.clustering.search
         for spec in items(self.groups):
-            if spec == PLACES:
-                yield from places_groupings(
-                    Source(self.files), names, self.semantic_weights, self.clustering.search
-                )
+            if spec == PLACES and source:
+                yield from places_groupings(source, names, self.semantic_weights, search)
             else:
-                yield from read_groupings(spec, names, self.clustering.search)
+                yield from read_groupings(spec, names, search, source.inputs if source else None)
 
 
-def _add_fits(result: AuditResult, path: str) -> None:
-    fits = read_fits(read_table(path), result.images["image"])
+@dataclasses.dataclass(repr=False)
+class Audit(AuditResult, Reported):
+    """The result of `audit`. Its report is drawn when a notebook shows it."""
+
+    _folders: list[Samples] = dataclasses.field(default_factory=list)
+
+    def report(self) -> Page:
+        return _page(self, self._folders, Addresses())
+
+
+def _add_fits(result: AuditResult, path: str, source: Source | None) -> None:
+    fits = read_fits(read_table(path), result.images["image"], source.inputs if source else None)
     result.images = result.images.join(fits)
     if lacking := int(fits.isna().any(axis=1).sum()):
         result.notes.append(f"{Path(path).name} has no usable fit for {count(lacking, 'image')}.")
@@ -160,7 +192,7 @@ def audit(
     workdir: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> AuditResult:
+) -> Audit:
     """Audits a folder of images, or a `table`. Files are written only if `workdir` is given.
 
     Args:
@@ -175,7 +207,7 @@ def audit(
         result, samples = config.analyse(folder)
         if folder:
             write_audit(result, samples, folder)
-    return result
+    return Audit(**vars(result), _folders=samples)
 
 
 def write_audit(
@@ -184,9 +216,42 @@ def write_audit(
     """Writes the tables and the report, and returns the findings."""
     write_table(workdir / "images.csv", result.images)
     write_table(workdir / "resampled.csv", result.resampled)
+    if (split := result.split) is not None:
+        write_table(workdir / "split.csv", split)
     write_table(workdir / "skipped.csv", result.skipped)
     write_json(workdir / "summary.json", result.summary)
     if result.profile:
         write_json(workdir / "profile.json", result.profile.to_json())
-    page = audit_page(result, *(samples.fetch for samples in folders))
+    addresses = Addresses()
+    if folders:
+        addresses = Addresses(_folder_links(folders[0].source, workdir), _sheets(result, workdir))
+    page = _page(result, folders, addresses)
     return write_page(workdir / "report.html", dataclasses.replace(page, preface=preface))
+
+
+def _page(result: AuditResult, folders: list[Samples], addresses: Addresses) -> Page:
+    fetch, compared, *_ = (*(samples.fetch for samples in folders), None, None)
+    return audit_page(result, fetch, compared, addresses)
+
+
+def _folder_links(source: Source, workdir: Workdir) -> list[str]:
+    """The paths from the report to the inputs and the targets; none if any is in a bucket."""
+    folders = [source.inputs]
+    for name, target in itertools.islice(source.targets.items(), 1):
+        folders.append(source.target_path(name).parents[target.count("/")])
+    if any(map(is_remote, [*folders, workdir.location])):
+        return []
+    finals = (workdir.with_final_paths(str(folder.resolve())) for folder in folders)
+    return [os.path.relpath(folder, workdir.location) for folder in finals]
+
+
+def _sheets(result: AuditResult, workdir: Workdir) -> list[str]:
+    """Writes the previews of a large set, and returns their paths."""
+    if len(result.images) <= _EMBEDDED or not result.measurements:
+        return []
+    sheets = {
+        f"previews/{k}.jpg": jpeg for k, jpeg in enumerate(result.measurements.previews.sheets)
+    }
+    for name, jpeg in sheets.items():
+        write_bytes(workdir / name, jpeg)
+    return list(sheets)

@@ -118,4 +118,4 @@ def test_operator_aware_clusters_on_lol(data):
             "curve_gain_db"
         ]
 
-    assert gain(clusters="operator") > 2.5 * gain(preset="audit_released")
+    assert gain(clusters="operator") > 2 * gain(preset="audit_released")

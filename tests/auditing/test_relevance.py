@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,58 +6,74 @@ from scipy import stats
 from cardie_jax import repeats
 from cardie_jax.analysis.intervals import mean_interval
 from cardie_jax.analysis.resampling import minority_clusters
-from cardie_jax.analysis.scenes import find_scenes, scene_folds
-from cardie_jax.auditing.curve_gain import curve_gain, squared_errors
-from cardie_jax.auditing.relevance import Grouping, assess_relevance, explained_share, holm
-from cardie_jax.imaging.measures.tone_sums import BINS, ToneSums, tone_bins, tone_sums
+from cardie_jax.auditing.curve_gain import CurveGain, curve_errors
+from cardie_jax.auditing.relevance import (
+    Grouping,
+    Relevance,
+    assess_relevance,
+    explained_share,
+    holm,
+)
+
+LUMA = np.array([0.299, 0.587, 0.114])
 
 
-def sums_of(before, after):
-    levels = (np.rint(side * 65535).astype(np.uint16) for side in (before, after))
-    return ToneSums(*map(np.asarray, jax.vmap(tone_sums)(*levels)))
+def pixels_of(before, after):
+    return np.rint(np.stack([before, after], axis=1).clip(0, 1) * 65535).astype(np.uint16)
 
 
-def test_binned_sums_give_the_error_of_any_curve(rng):
-    levels, after, curves = (
-        rng.integers(0, 256, (4, 500, 3)),
-        rng.random((4, 500, 3)),
-        rng.random((3, BINS)),
-    )
-    expected = ((curves[np.arange(3), tone_bins(257 * levels)] - after) ** 2).mean(axis=(1, 2))
-    np.testing.assert_allclose(
-        squared_errors(sums_of(levels / 255, after), np.arange(4), curves), expected, rtol=1e-4
-    )
+def curve_gain(pixels, groups, scenes):
+    return CurveGain(pixels, scenes).of(groups)
 
 
-def test_every_8_bit_level_has_a_bin_of_its_own():
-    bins = np.asarray(tone_bins(257 * np.arange(256)))
-    assert (len(set(bins)), bins.min(), bins.max()) == (256, 0, BINS - 1)
+def test_the_error_under_a_groups_curve_is_the_noise_around_it(rng):
+    groups, before = np.arange(40) % 2, rng.integers(20, 200, (40, 400, 3)) / 255
+    after = before ** np.where(groups, 0.6, 0.9)[:, None, None] + rng.normal(0, 0.03, before.shape)
+    np.testing.assert_allclose(curve_errors(pixels_of(before, after), groups), 0.03**2, rtol=0.2)
 
 
 def test_curve_gain_finds_a_planted_difference_and_nothing_else(rng):
     groups, scenes = np.arange(100) % 2, np.arange(100)
-    before = rng.integers(60, 76, (100, 2000, 3)) / 255
-    sums = sums_of(
-        before, before + 0.06 * groups[:, None, None] + rng.normal(0, 0.03, before.shape)
-    )
-    assert curve_gain(sums, groups, scenes).mean == pytest.approx(10 * np.log10(2), abs=0.1)
-    assert curve_gain(sums, scenes // 50, scenes).mean < 0.05
-    assert curve_gain(sums, groups, scenes % 4) is None
+    before = rng.integers(60, 76, (100, 400, 3)) / 255
+    after = before + 0.06 * groups[:, None, None] + rng.normal(0, 0.03, before.shape)
+    curves = CurveGain(pixels_of(before, after), scenes)
+    assert curves.of(groups).mean == pytest.approx(10 * np.log10(2), abs=0.1)
+    assert curves.of(scenes // 50).mean < 0.05
+    assert curve_gain(pixels_of(before, after), groups, scenes % 4) is None
 
 
 @pytest.mark.parametrize("gamma", [1, 0.45, 2.2])
 def test_one_fixed_curve_gains_nothing_on_dark_16_bit_pairs(rng, gamma):
     groups = np.arange(60) % 3
-    before = rng.random((60, 2000, 3)) ** 2 * np.array([0.004, 0.05, 1])[groups, None, None]
-    assert abs(curve_gain(sums_of(before, before**gamma), groups, np.arange(60)).mean) < 0.05
+    before = rng.random((60, 400, 3)) ** 2 * np.array([0.004, 0.05, 1])[groups, None, None]
+    assert abs(curve_gain(pixels_of(before, before**gamma), groups, np.arange(60)).mean) < 0.05
+
+
+MAPPINGS = {
+    "saturation": lambda rgb, light: light + 1.6 * (rgb - light),
+    "grey": lambda rgb, light: light + 0 * rgb,
+    "luminance curve": lambda rgb, light: rgb * (light + 1e-3) ** -0.5,
+    "hue": lambda rgb, light: np.roll(rgb, 1, axis=-1),
+}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", MAPPINGS)
+def test_one_colour_mapping_treats_clusters_of_different_colours_alike(name, seed):
+    rng, groups = np.random.default_rng(seed), np.arange(60) % 3
+    tints = np.array([[1, 0.6, 0.3], [0.3, 0.6, 1], [0.3, 0.3, 0.2]])[groups, None]
+    before = tints * rng.uniform(0.05, 0.9, (60, 200, 1)) * rng.uniform(0.7, 1.1, (60, 200, 3))
+    after = MAPPINGS[name](before, before @ LUMA[:, None])
+    gain = curve_gain(pixels_of(before, after), groups, np.arange(60))
+    assert Relevance(gain, {}, pd.DataFrame(), []).verdict == "alike"
 
 
 def test_a_group_that_is_one_scene_gains_nothing_from_its_copies(rng):
     scenes = np.repeat(np.arange(20), 4)
-    before = rng.random((20, 500, 3))
-    sums = sums_of(before[scenes], (before * rng.uniform(0.3, 1, (20, 1, 1)))[scenes])
-    assert curve_gain(sums, scenes, scenes).mean == pytest.approx(0, abs=1e-9)
-    assert curve_gain(sums, scenes, np.arange(80)).mean > 3
+    before = rng.random((20, 400, 1)).repeat(3, axis=-1)
+    pixels = pixels_of(before[scenes], (before * rng.uniform(0.3, 1, (20, 1, 1)))[scenes])
+    assert curve_gain(pixels, scenes, scenes).mean == pytest.approx(0, abs=1e-9)
+    assert curve_gain(pixels, scenes, np.arange(80)).mean > 3
 
 
 def test_holm_by_hand():
@@ -111,17 +126,3 @@ def test_the_minority_of_the_papers_tables(sizes, minority):
     np.testing.assert_array_equal(
         repeats(clusters, n_overs=4), np.where(np.isin(clusters, [*minority]), 4, 1)
     )
-
-
-@pytest.mark.parametrize("count", [50, 3000])
-def test_near_duplicates_share_a_scene_and_a_fold(rng, count):
-    originals = rng.uniform(0, 60_000, (count, 16, 16))
-    darker = np.abs(originals / 8 + rng.normal(0, 100, originals.shape))
-    thumbnails = np.concatenate([originals, darker]).astype(np.uint16)
-    scenes = find_scenes(thumbnails)
-    assert np.mean(scenes[:count] == scenes[count:]) > 0.995
-    assert np.bincount(scenes).max() == 2
-    np.testing.assert_array_equal(find_scenes(thumbnails[::-1])[::-1], scenes)
-    folds = scene_folds(scenes, 5)
-    assert pd.Series(folds).groupby(scenes).nunique().max() == 1
-    assert np.ptp(np.bincount(folds)) <= 2

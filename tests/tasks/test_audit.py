@@ -9,7 +9,7 @@ import pytest
 from cardie_jax import HueRule, Profile, UserError, audit, read_image
 from cardie_jax.auditing import scan
 from cardie_jax.auditing.scan import sample_of
-from tests.support import cardie, flat, save
+from tests.support import cardie, flat, save, scene
 
 
 def strict_json(path):
@@ -45,7 +45,7 @@ def test_planted_lights_become_named_clusters(audited):
         ("DaR", 22, False),
         ("DaB", 6, True),
     ]
-    assert (summary["images"], summary["noise_share"], summary["verdict"]) == (60, 0, "different")
+    assert (summary["images"], summary["noise_share"], summary["verdict"]) == (60, 0, "alike")
 
 
 def test_thresholds_are_percentiles_of_the_mean_image(lit_set, audited):
@@ -195,14 +195,16 @@ def test_a_real_valued_table(tmp_path, rng):
     assert result.images["cluster"].tolist() == ["cluster1"] * 80 + ["cluster2"] * 10
 
 
-def test_a_useless_grouping_ranks_below_the_clusters(lit_set, audited, tmp_path):
-    names = audited[0].images["image"]
-    pd.DataFrame({"file": "C:\\x\\" + names, "label": np.arange(60) % 3})[:50].to_csv(
+def test_a_useless_grouping_ranks_below_the_clusters(tmp_path, rng):
+    names = pd.Series([f"{number}.png" for number in range(60)])
+    for number, name in enumerate(names):  # One grey level needs two treatments.
+        target = read_image(save(tmp_path / "gt" / name, scene(rng)))
+        save(tmp_path / "in" / name, target // (1 + number % 2))
+    pd.DataFrame({"file": "C:\\in\\" + names, "label": np.arange(60) % 3})[:50].to_csv(
         tmp_path / "g.csv"
     )
-    summary = audit(
-        lit_set / "inputs", targets=lit_set / "neutral", groups=[tmp_path / "g.csv"]
-    ).summary
+    summary = audit(tmp_path / "in", targets=tmp_path / "gt", groups=[tmp_path / "g.csv"]).summary
+    assert summary["verdict"] == "different"
     assert summary["groupings"]["g"]["curve_gain_db"] < 0.1 < summary["curve_gain_db"]
     assert summary["notes"] == ["g has no group for 10 of the images."]
 

@@ -2,24 +2,35 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Shaped, UInt16, UInt32
+from jaxtyping import Array, Float, Shaped, UInt8, UInt16
 
 from cardie_jax.imaging.color import to_uint16
-from cardie_jax.imaging.devices import map_batch, unsplit_jit
+from cardie_jax.imaging.devices import unsplit_jit
 from cardie_jax.imaging.hue import HueRule
 from cardie_jax.imaging.measures.descriptors import describe, luminance_levels
 from cardie_jax.imaging.measures.features import sample_features
 from cardie_jax.imaging.measures.metrics import psnr
 from cardie_jax.imaging.measures.naka_rushton import Fit, fit_naka_rushton
-from cardie_jax.imaging.measures.tone_sums import ToneSums, tone_sums
 from cardie_jax.imaging.sampling import GRID, pick_grid
 
 FIT_SIDE = 64
-"""Fits and tone curves see a regular choice of this many pixels along each side."""
+"""Fits see a regular choice of this many pixels along each side."""
+
+
+class Side(NamedTuple):
+    """The inputs or the targets of a batch, at three sizes."""
+
+    grids: UInt16[Array, "batch 128 128 3"]
+    levels: UInt16[Array, "batch 128 128"]
+    """The grids' luminance."""
+    previews: UInt8[Array, "batch 64 64 3"]
+    thumbnails: Float[Array, "batch 16 16 3"]
+    """Means of the grids, on [0, 1]."""
 
 
 def measure_batch(
@@ -27,24 +38,19 @@ def measure_batch(
     targets: Shaped[np.ndarray, "batch 128 128 3"] | None,
     hue: HueRule,
     fit_side: int,
-) -> dict[str, Array]:
-    """The measures by name, each with the batch as its first axis.
+) -> tuple[dict[str, Array], list[Side]]:
+    """The measures by name, each with the batch as its first axis, and the one or two sides.
 
     It calls several compiled functions, since XLA would fuse a single one into repeating its work.
     """
-    grids, levels, thumbnails = _prepare(samples)
-    results = _describe(grids, dataclasses.astuple(hue))._asdict() | {
-        "features": _features(samples),
-        "digests": _digests(grids),
-        "levels": levels,
-        "thumbnails": thumbnails,
-    }
+    before = _side(samples)
+    results = _describe(before.grids, dataclasses.astuple(hue))._asdict()
+    results["features"] = _features(samples)
     if targets is None:
-        return results
-    target_grids, target_levels, results["target_thumbnails"] = _prepare(targets)
-    fit, results["views"] = _compare_levels(levels, target_levels, fit_side)
-    sums, results["input_psnr"] = _compare_colors(grids, target_grids)
-    return results | fit._asdict() | sums._asdict()
+        return results, [before]
+    after = _side(targets)
+    fit, results["input_psnr"] = _compare(before, after, fit_side)
+    return results | fit._asdict(), [before, after]
 
 
 _describe = unsplit_jit(lambda grids, hue: describe(grids, HueRule(*hue)), static_argnums=1)
@@ -52,42 +58,20 @@ _features = unsplit_jit(sample_features)
 
 
 @unsplit_jit
-def _prepare(samples: Array) -> tuple[UInt16[Array, "batch 128 128 3"], Array, Array]:
-    """The grids in 16 bits, their luminance, and its thumbnails of 16×16."""
+def _side(samples: Array) -> Side:
     grids = jax.lax.optimization_barrier(to_uint16(samples[:, :GRID, :GRID]))
-    levels = jax.lax.optimization_barrier(luminance_levels(grids))
-    return grids, levels, _shrink(levels, 8).astype(jnp.uint16)
+    halves = jax.lax.optimization_barrier(_shrink(grids, 2))
+    previews = (halves / 257 + 0.5).astype(jnp.uint8)
+    return Side(grids, luminance_levels(grids), previews, _shrink(halves, 4) / 65535)
 
 
 @functools.partial(unsplit_jit, static_argnums=2)
-def _compare_levels(
-    before: Array, after: Array, side: int
-) -> tuple[Fit, Float[Array, "batch 2 64 64"]]:
-    """The fit, and views of both sides in which to look for a shift."""
-    lights = (pick_grid(levels[..., None], side).reshape(-1, side**2) for levels in (before, after))
-    views = jnp.stack([_shrink(before, 2), _shrink(after, 2)], axis=1)
-    return fit_naka_rushton(*lights), jnp.sqrt(views)
+def _compare(before: Side, after: Side, side: int) -> tuple[Fit, Float[Array, " batch"]]:
+    lights = (pick_grid(s.levels[..., None], side).reshape(-1, side**2) for s in (before, after))
+    return fit_naka_rushton(*lights), psnr(*(pick_grid(s.grids, FIT_SIDE) for s in (before, after)))
 
 
-@unsplit_jit
-def _compare_colors(before: Array, after: Array) -> tuple[ToneSums, Float[Array, " batch"]]:
-    def compare(*pair: Array) -> tuple[ToneSums, Array]:
-        return tone_sums(*(side.reshape(-1, 3) for side in pair)), psnr(*pair)
-
-    return map_batch(compare, pick_grid(before, FIT_SIDE), pick_grid(after, FIT_SIDE))
-
-
-def _shrink(levels: UInt16[Array, "batch 128 128"], factor: int) -> UInt32[Array, "batch h w"]:
-    rows = functools.reduce(
-        jnp.add, [levels[:, k::factor].astype(jnp.uint32) for k in range(factor)]
-    )
-    return functools.reduce(jnp.add, [rows[..., k::factor] for k in range(factor)]) // factor**2
-
-
-@unsplit_jit
-def _digests(grids: UInt16[Array, "batch 128 128 3"]) -> UInt32[Array, "batch 2"]:
-    """Two sums of the values times fixed random words: a universal hash."""
-    values = grids.reshape(len(grids), 16, -1).astype(jnp.uint32)
-    words = np.random.default_rng(0).integers(2**32, size=(2, *values.shape[1:]), dtype=np.uint32)
-    parts = (functools.reduce(jnp.add, [values[:, k] * w[k] for k in range(16)]) for w in words)
-    return jnp.stack([part.sum(axis=1) for part in parts], axis=1)
+def _shrink(images: Shaped[Array, "batch h w 3"], factor: int) -> Float[Array, "batch y x 3"]:
+    """The means of squares of pixels. Sums of slices are far quicker than a reduction."""
+    rows = functools.reduce(jnp.add, [images[:, k::factor].astype("f4") for k in range(factor)])
+    return functools.reduce(jnp.add, [rows[:, :, k::factor] for k in range(factor)]) / factor**2
