@@ -9,7 +9,7 @@ from cardie_jax.auditing.measurements import PairMeasures
 from cardie_jax.data.registration import CLEAR_PEAK, peak_shift, poses_of, spectra
 from cardie_jax.imaging.color import LUMA, white
 from cardie_jax.imaging.measures.batches import Side
-from cardie_jax.imaging.sampling import GRID, pick_grid
+from cardie_jax.imaging.sampling import pick_grid
 
 _WINDOW = 48
 _WINDOW_PLACES = (0.5, 0.5), (0.72, 0.25), (0.35, 0.75)
@@ -55,7 +55,7 @@ def measure_pairs(
         np.log((after + _FLOOR) / (before + _FLOOR)),
         distance / (np.maximum(*lengths) + _FLOOR),
         *_likeness(*map(_light, sides)),
-        _shifts(cross, sides),
+        _shifts(cross, windows, sides),
         _blur(_by_band(cross.real), *powers),
     )
 
@@ -102,23 +102,44 @@ def _edges(thumbnails: Float[np.ndarray, "n 16 16"]) -> Float[np.ndarray, "n 480
     return edges / np.maximum(_length(edges), 1e-12)[:, None]
 
 
-def _shifts(cross: np.ndarray, sides: list[Side]) -> Float[np.ndarray, " n"]:
+def _shifts(
+    cross: np.ndarray, windows: list[np.ndarray], sides: list[Side]
+) -> Float[np.ndarray, " n"]:
     """The shift in the windows or, if it is too large for them, in the grids."""
-    shift, peak = peak_shift(cross, (_WINDOW, _WINDOW))
-    shifts = np.where(peak > CLEAR_PEAK, np.abs(shift).max(axis=1), np.nan)
+    shifts = _clear_shifts(cross, *windows)
     if (unclear := np.isnan(shifts)).any():
         lights = (np.asarray(side.levels)[unclear].astype(np.float32) for side in sides)
-        first, second = (spectra(np.sqrt(_halved(light))) for light in lights)
-        shift, peak = peak_shift(first * second.conj(), (GRID // 2, GRID // 2))
-        steps = 2 * np.abs(shift).max(axis=1)
-        clear = (peak > CLEAR_PEAK) & (steps <= _SMALL_SHIFT)
-        shifts[unclear] = np.where(clear, steps, np.nan)
+        first, second = (np.sqrt(_halved(light)) for light in lights)
+        steps = 2 * _clear_shifts(spectra(first) * spectra(second).conj(), first, second)
+        shifts[unclear] = np.where(steps <= _SMALL_SHIFT, steps, np.nan)
     return shifts
+
+
+def _clear_shifts(
+    cross: np.ndarray, first: Shaped[np.ndarray, "n *k h w"], second: Shaped[np.ndarray, "n *k h w"]
+) -> Float[np.ndarray, " n"]:
+    """The length of each clear shift, or NaN. Unlike a blur's peak, it must improve the match."""
+    shifts, peaks = peak_shift(cross, first.shape[-2:])
+    clear = peaks > CLEAR_PEAK
+    for row in np.flatnonzero(clear & shifts.any(axis=1)):
+        here, there = (
+            (..., *(slice(max(step, 0), min(step, 0) or None) for step in sign * shifts[row]))
+            for sign in (1, -1)
+        )
+        moved = _correlation(first[row][here], second[row][there])
+        still = max(_correlation(first[row][part], second[row][part]) for part in (here, there))
+        clear[row] = moved > still
+    return np.where(clear, np.abs(shifts).max(axis=1), np.nan)
+
+
+def _correlation(*sides: Shaped[np.ndarray, "*k h w"]) -> float:
+    a, b = ((side - side.mean(axis=(-2, -1), keepdims=True)).ravel() for side in sides)
+    return float(a @ b / np.sqrt((a @ a) * (b @ b) + 1e-12))
 
 
 def _blur(shared: np.ndarray, before: np.ndarray, after: np.ndarray) -> Float[np.ndarray, " n"]:
     """Regresses the input on the target in each band, which the input's noise cannot bias."""
-    coherent = shared > 0.5 * np.sqrt(before * after)
+    coherent = shared > 0.4 * np.sqrt(before * after)
     slopes = np.where(coherent, shared / after, 0)
     return np.where(coherent[:, 0], slopes.max(axis=1) / np.maximum(slopes[:, 0], 1e-12), 1)
 

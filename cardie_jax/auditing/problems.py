@@ -12,8 +12,8 @@ PROBLEMS = {
     "identical": "has a target that equals its input",
     "mirrored": "has one side mirrored or turned",
     "misaligned": "has sides that are shifted, or show different things",
-    "swapped": "seems to have its sides swapped, against the set's trend",
     "blurry_target": "has a target that is blurrier than its input",
+    "swapped": "seems to have its sides swapped, against the set's trend",
     "odd_curve": "has a tone curve far from its cluster's",
 }
 """Each kind of problem, as the end of a sentence. An image gets the first kind that it has."""
@@ -21,7 +21,7 @@ PROBLEMS = {
 _UNRELATED = 0.3
 """The likeness under which input and target show different things."""
 _LEAST_SHIFT = 2
-_BLURRY = 2.0
+_BLURRY = 1.8
 _ODD_DEVIATIONS, _ODD_DB = 3.5, 8.0
 _TREND_PAIRS, _TREND_SHARE = 12, 0.8
 """A set has a trend if it has this many pairs, and this share of them follows it."""
@@ -37,11 +37,11 @@ def problem_flags(measured: Measurements, clusters: Shaped[np.ndarray, " n"]) ->
         )
         misaligned = (shifted | mirrored) & ~measured.blank
         flags |= {
-            "identical": _identical(measured.table["input_psnr"].to_numpy()),
+            "identical": _identical(measured.table["input_psnr"].to_numpy(), pairs),
             "mirrored": mirrored,
             "misaligned": misaligned,
-            "swapped": _swapped(pairs.changes),
             "blurry_target": pairs.blur > _BLURRY,
+            "swapped": _swapped(pairs.changes),
             "odd_curve": _odd_curves(pairs, clusters) & ~misaligned,
         }
     return pd.DataFrame(flags)
@@ -52,9 +52,10 @@ def first_problems(flags: pd.DataFrame) -> pd.Series:
     return flags.idxmax(axis=1).where(flags.any(axis=1), "")
 
 
-def _identical(psnr: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
+def _identical(psnr: Float[np.ndarray, " n"], pairs: PairMeasures) -> Bool[np.ndarray, " n"]:
     """Equal sides or, in a set whose sides differ much more, sides equal but for compression."""
-    return psnr >= min(max(np.median(psnr) + 15, 36), 80)
+    same_tone = (pairs.tone_change < 0.015) | (psnr > 42)  # Rounding weighs more in the dark.
+    return same_tone & (psnr >= np.clip(np.median(psnr) + 12, 28, 80))
 
 
 def _swapped(changes: Float[np.ndarray, "n k"]) -> Bool[np.ndarray, " n"]:

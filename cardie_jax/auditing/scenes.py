@@ -40,7 +40,7 @@ class CurationSettings:
     regular expression whose first group, in an image's path, names its scene."""
     drop: str = ""
     """The kinds of problem to leave out, with commas between: blank, identical, mirrored,
-    misaligned, swapped, blurry_target, odd_curve; or all."""
+    misaligned, blurry_target, swapped, odd_curve; or all."""
 
     def check_curation(self) -> None:
         """Refuses an unknown kind of problem, and `scenes` that are no file and no pattern."""
