@@ -1,5 +1,6 @@
 """`Operator`, the one interface of everything that changes photos, and an adapter for each kind."""
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -10,15 +11,16 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float, Shaped, UInt8, UInt32
 
+from cardie_jax.enhancing.look import Look
 from cardie_jax.enhancing.router import Router
 from cardie_jax.enhancing.runtime import OnnxImageModel
 from cardie_jax.errors import require
-from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float, white
-from cardie_jax.imaging.devices import full_precision
+from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, look_up, to_float, white
+from cardie_jax.imaging.devices import full_precision, unfused
 from cardie_jax.imaging.measures.features import sample_features
-from cardie_jax.imaging.operators.enhancers import NONE, STAGED
+from cardie_jax.imaging.operators.enhancers import NONE
 from cardie_jax.imaging.operators.noise import add_photo_noise, noise_key
 from cardie_jax.imaging.operators.patches import Decision, Enhancer, HostPatches, Patch
 from cardie_jax.imaging.picture import bounding_box
@@ -45,10 +47,12 @@ class Operator:
         pointwise: Whether `render` is one colour mapping.
         adaptive: Whether `decide` depends on the photo.
         graph: The operator as a pure JAX function of a float batch, if it is one, for export.
+        fitted_size: The height and width of the frame that a look's filter was fitted in.
     """
 
     pointwise = adaptive = False
     graph: Callable[[Batch], Images] | None = None
+    fitted_size: tuple[int, int] | None = None
 
     def __init__(self, name: str, fingerprint: str = "") -> None:
         self.name, self.fingerprint = name, fingerprint
@@ -104,6 +108,9 @@ class StagedOperator(Operator):
         self.graph = self._enhancer = enhancer
         self.pointwise, self.adaptive = enhancer.pointwise, enhancer.adaptive
 
+    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+        return self._enhancer.apply(HostPatches(image, mask, self._enhancer.reach))
+
     def decide(self, image: Image, *, mask: Picture = None) -> Decision:
         return jax.device_get(self._enhancer.decide(HostPatches(image, mask, self._enhancer.reach)))
 
@@ -120,15 +127,19 @@ class RouterOperator(Operator):
 
     adaptive = True
 
-    def __init__(self, name: str, fingerprint: str, router: Router) -> None:
+    def __init__(
+        self, name: str, fingerprint: str, router: Router, options: dict[str, Operator]
+    ) -> None:
         super().__init__(name, fingerprint)
-        self._router, self._batch, self.graph = router, jax.jit(router), router
-        self._options = {option: staged_operator(option) for option in router.options}
-        self.pointwise = all(option.pointwise for option in self._options.values())
+        self._router, self._options, self._batch = router, options, jax.jit(router)
+        self.pointwise = all(option.pointwise for option in options.values())
+        graphs = {name: graph for name in router.others if (graph := options[name].graph)}
+        if len(graphs) == len(router.others):
+            self.graph = dataclasses.replace(router, others=graphs)
 
     def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
         self.choices[name] = choice = self._choose(image, mask)
-        return self._options[choice](image, mask=mask)
+        return self._options[choice](image, name=name, mask=mask)
 
     def decide(self, image: Image, *, mask: Picture = None) -> Decision:
         choice = self._choose(image, mask)
@@ -137,15 +148,21 @@ class RouterOperator(Operator):
             for name, option in self._options.items()
         }
 
-    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+    def render(
+        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+    ) -> Image:
         # A smaller weight cannot move a pixel by half a level.
-        weights = {name: weight for name, (weight, _) in decision.items() if weight > 1 / 512}
-        results = [self._options[n].render(decision[n][1], image, mask=mask) for n in weights]
+        weights = {option: weight for option, (weight, _) in decision.items() if weight > 1 / 512}
+        results = [
+            self._options[n].render(decision[n][1], image, name=name, mask=mask) for n in weights
+        ]
         if len(results) == 1:
             return results[0]
         return np.asarray(_blend(results, np.array(list(weights.values()), np.float32)))
 
     def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
+        if self._router.others:
+            return super().batch(images, mask, names)
         return convert(self._batch(images, mask=mask), np.float32)
 
     def _choose(self, image: Image, mask: Picture) -> str:
@@ -155,37 +172,39 @@ class RouterOperator(Operator):
 class LookOperator(Operator):
     """A `Look`, rendered in patches that overlap by its reach."""
 
-    def __init__(self, name: str, fingerprint: str, look: Any) -> None:
+    def __init__(self, name: str, fingerprint: str, look: Look) -> None:
         super().__init__(name, fingerprint)
         self.graph = self._look = jax.device_put(look)
-        self.pointwise, self.adaptive = look.pointwise, getattr(look, "adaptive", True)
+        self.pointwise, self.adaptive = look.pointwise, look.adaptive
+        self.fitted_size = None if look.pointwise else look.size
+
+    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+        return self._compute(self.decide(image, mask=mask), image, mask)
 
     def decide(self, image: Image, *, mask: Picture = None) -> Decision:
         step = math.ceil(math.sqrt(image.size / 3 / _LARGE))
+        step = step if self.adaptive else max(image.shape)
         picked = _padded(image[::step, ::step], None if mask is None else mask[::step, ::step])
         return jax.device_get(_decide(self._look, *picked))
 
     def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+        if self.adaptive or image.dtype != np.uint8:
+            return self._compute(decision, image, mask)
+        return HostPatches(image, mask, None).map(_look_up_color, self._every_color)
+
+    def _compute(self, decision: Decision, image: Image, mask: Picture) -> Image:
         patches = HostPatches(image, mask, self._look.reach or None)
-        return patches.map(_render_patch, self._look, decision)
+        return patches.map(render_patch, self._look, decision)
+
+    @functools.cached_property
+    def _every_color(self) -> UInt32[Array, " 256**3"]:
+        """The packed result for each 8-bit colour, which are as many as the pixels of 8 frames."""
+        colors = np.arange(256**3, dtype="<u4").view(np.uint8).reshape(1, -1, 4)
+        colors[..., :3] = self(colors[..., :3])
+        return jax.device_put(colors.view("<u4").ravel())
 
     def batch(self, images: Images, mask: Mask | None = None, names: Sequence[str] = ()) -> Batch:
         return self._look(convert(images, np.float32), mask=mask)
-
-
-class NetworkOperator(Operator):
-    """A trained network, on which `restore` runs one photo at a time."""
-
-    def __init__(self, name: str, fingerprint: str, model: Any) -> None:
-        super().__init__(name, fingerprint)
-        self.graph = self._model = model
-        self._turn = threading.Lock()
-
-    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
-        from cardie_jax.models.restoration.tiling import restore
-
-        with self._turn:  # A network fills the device by itself, and each photo costs memory.
-            return _keep_outside(restore(self._model, image), image, mask)
 
 
 class FunctionOperator(Operator):
@@ -267,11 +286,6 @@ class OnnxOperator(Operator):
         return _keep_outside(result, image, mask)
 
 
-def staged_operator(name: str) -> Operator:
-    """A built-in enhancer or tone mapper, or `none`."""
-    return Unchanged() if name == NONE else StagedOperator(name, name, STAGED[name])
-
-
 @functools.partial(jax.jit, static_argnums=1)
 def convert(pixels: Shaped[AnyArray, "*shape"], dtype: Any) -> Shaped[Array, "*shape"]:
     """The same pixels in another dtype, clipped to its range."""
@@ -290,8 +304,15 @@ def _decide(model: Any, images: Images, masks: Mask) -> Decision:
     return model.decide(to_float(images), masks)
 
 
-def _render_patch(patch: Patch, model: Any, decision: Decision) -> Shaped[Array, "h w 3"]:
+def render_patch(patch: Patch, model: Any, decision: Decision) -> Shaped[Array, "h w 3"]:
+    """The kernel that applies an adaptive model's decision."""
     return from_float(model.render(decision, to_float(patch.pixels)[None])[0], patch.rows.dtype)
+
+
+def _look_up_color(patch: Patch, table: UInt32[Array, " 256**3"]) -> UInt8[Array, "h w 3"]:
+    red, green, blue = (patch.pixels[..., channel].astype(jnp.int32) for channel in range(3))
+    words = unfused(lambda: look_up(table, red | green << 8 | blue << 16))
+    return (words[..., None] >> np.array([0, 8, 16], np.uint32)).astype(jnp.uint8)
 
 
 def _padded(image: Image, mask: Picture) -> tuple[np.ndarray, np.ndarray]:

@@ -1,18 +1,20 @@
 """Colour look-up tables in the .cube format of Adobe and DaVinci Resolve: read, applied, fitted."""
 
 import dataclasses
+import hashlib
 import io
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.paths import as_path
 from cardie_jax.imaging.color import AnyArray, from_float, to_float
 from cardie_jax.imaging.operators.patches import Decision, Enhancer, Patch, Patches
 
@@ -21,7 +23,9 @@ Colors: TypeAlias = Float[np.ndarray, "n 3"]
 MAX_SIDE = 256
 _MAX_CURVE = 65536
 _MAX_BYTES = 64 * MAX_SIDE**3
-_FITTING_STEPS = 24
+_FITTING_STEPS = 16
+_DARKEST = 64
+"""The levels up to this one are the shadows that `fit` attends to."""
 _KEYWORD = re.compile(rb"^[ \t]*([A-Za-z]\w*)[ \t]*(.*)", re.MULTILINE)
 
 
@@ -54,9 +58,18 @@ class Cube(Enhancer):
     def render(self, decision: Decision, photo: Patches) -> Shaped[AnyArray, "h w 3"]:
         return photo.map(_look_up, self)
 
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the tables."""
+        summary = hashlib.sha256()
+        for array in jax.tree.leaves(self):
+            summary.update(repr(array.shape).encode() + array.tobytes())
+        return summary.hexdigest()
+
     @classmethod
-    def load(cls, path: Path) -> "Cube":
+    def load(cls, path: str | Path) -> "Cube":
         """Reads a file with a 1D table, a 3D table, or the first followed by the second."""
+        require((path := as_path(path)).is_file(), f"There is no file {path}.")
         require(path.stat().st_size <= _MAX_BYTES, f"{path} is larger than any .cube file can be.")
         try:
             return _parse(path.read_bytes())
@@ -64,27 +77,31 @@ class Cube(Enhancer):
             raise UserError(f"{path} is no usable .cube file: {error}") from error
 
     @classmethod
-    def fit(
-        cls, mapping: Callable[[Colors], Colors], side: int, colors: Colors | None = None
-    ) -> "Cube":
+    def fit(cls, mapping: Callable[[Colors], Colors], side: int) -> "Cube":
         """A lattice of `side`³ nodes for a mapping of colours in [0, 1].
 
-        Sampling the mapping at the nodes errs most where it bends inside a cell: in the shadows,
-        and where it clips. So the nodes are then moved to lower the largest errors on `colors`.
-        They may leave [0, 1], which puts a clipping edge inside its cell. Black stays exact.
+        The nodes sample the mapping. An enhancement bends most within the darkest cells, so the
+        nodes there are then moved to lower the largest error over all dark 8-bit colours. Black
+        stays exact.
         """
         steps = np.linspace(0, 1, side, dtype=np.float32)
         nodes = mapping(color_grid(steps))
-        if colors is not None:
-            nodes = np.asarray(_refine(nodes, colors, mapping(colors), side))
+        # A node may move if all its cells lie among the dark colours.
+        dim = np.append(steps[1:], 1) <= _DARKEST / 255
+        movable: Any = color_grid(dim).all(1, keepdims=True)
+        movable[0] = False
+        if movable.any():
+            dark = color_grid(np.arange(_DARKEST + 1, dtype=np.float32) / 255)
+            nodes = np.asarray(_refine(nodes, movable, dark, mapping(dark), side))
         return cls(None, Lut(nodes.reshape(side, side, side, 3)))
 
     def to_bytes(self) -> bytes:
         """The file of a cube that `fit` made."""
         assert self.lattice and not self.curves
         entries = self.lattice.entries
-        lines = "%.5f %.5f %.5f\n" * (entries.size // 3) % tuple(entries.ravel().tolist())
-        return f"# sRGB in, sRGB out.\nLUT_3D_SIZE {len(entries)}\n{lines}".encode()
+        template = "%.5f %.5f %.5f\n" * len(entries) ** 2
+        planes = [(template % tuple(plane.ravel().tolist())).encode() for plane in entries]
+        return b"".join([b"# sRGB in, sRGB out.\nLUT_3D_SIZE %d\n" % len(entries), *planes])
 
 
 def color_grid(steps: Shaped[np.ndarray, " side"]) -> Shaped[np.ndarray, "side**3 3"]:
@@ -192,8 +209,10 @@ def _interpolate(nodes: Float[AnyArray, "nodes 3"], corners: list[tuple[Array, A
     return terms[0] + terms[1] + terms[2] + terms[3]
 
 
-@jax.jit(static_argnums=3)
-def _refine(nodes: Colors, colors: Colors, targets: Colors, side: int) -> Float[Array, "nodes 3"]:
+@jax.jit(static_argnums=4)
+def _refine(
+    nodes: Colors, movable: Bool[np.ndarray, "nodes 1"], colors: Colors, targets: Colors, side: int
+) -> Float[Array, "nodes 3"]:
     """Moves each node by half the sum of the worst errors upwards and downwards around it.
 
     Only the part of an error beyond half a level counts, so nodes in smooth regions stay exact.
@@ -207,6 +226,6 @@ def _refine(nodes: Colors, colors: Colors, targets: Colors, side: int) -> Float[
         errors = targets - _interpolate(nodes, corners).clip(0, 1)
         pulls = shares[..., None] * (errors - errors.clip(-0.5 / 255, 0.5 / 255))
         moves = jnp.zeros_like(nodes).at[indices]
-        return nodes + 0.5 * (moves.max(pulls) + moves.min(pulls)).at[0].set(0)
+        return nodes + 0.5 * movable * (moves.max(pulls) + moves.min(pulls))
 
     return jax.lax.fori_loop(0, _FITTING_STEPS, step, nodes)

@@ -3,31 +3,30 @@
 `enhance`, `adverse`, `route` and `export` all get their operators from `load_operator`.
 """
 
-import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from cardie_jax.enhancing.adapters import (
     FunctionOperator,
     LookOperator,
-    NetworkOperator,
     NoiseOperator,
     OnnxOperator,
     Operator,
     RouterOperator,
     StagedOperator,
-    staged_operator,
+    Unchanged,
 )
 from cardie_jax.enhancing.cube import Cube
+from cardie_jax.enhancing.look import Look
 from cardie_jax.enhancing.router import Router
 from cardie_jax.enhancing.runtime import OnnxImageModel
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.mirror import local_weights
 from cardie_jax.files.paths import as_path, digest
+from cardie_jax.harness.user_code import import_named, names_code
 from cardie_jax.imaging.operators.conditions import CONDITION_NAMES, CONDITIONS, condition
 from cardie_jax.imaging.operators.enhancers import NONE, STAGED
 from cardie_jax.imaging.operators.patches import Decision
@@ -60,7 +59,8 @@ def load_operator(
 
     Args:
         entry: A built-in name; the workdir of a training run, `route` or `tune`; a router.json,
-            look.json, .cube or .onnx file; or a network, router, look or function of a batch.
+            look.json, .cube or .onnx file; a network, router, look or function of a batch; or
+            such a function as `file.py:name`.
         network: The user's own network, if a training run used one.
         seed: With a photo's name, all that a random operator depends on.
         harder: The names of the photos that `noise_harder` gives harder noise; by default all.
@@ -76,13 +76,17 @@ def load_operator(
         return _built_in(entry, seed, harder)
     if entry and as_path(entry).exists():
         return _from_path(as_path(entry), network)
+    if isinstance(entry, str) and names_code(entry):
+        return load_operator(import_named(entry, setting), seed=seed, setting=setting)
     cause = f"{setting}={str(entry)!r} is unknown" if entry else f"{setting} is not set"
     raise UserError(f"{cause}: use one of {', '.join(built_in_names())}, {_FILES}.")
 
 
 def _built_in(name: str, seed: int, harder: Collection[str] | None) -> Operator:
-    if name == NONE or name in STAGED:
-        return staged_operator(name)
+    if name == NONE:
+        return Unchanged()
+    if name in STAGED:
+        return StagedOperator(name, name, STAGED[name])
     if name in _NOISES:
         harder = harder if name == "noise_harder" else ()
         return NoiseOperator(name, digest((seed, harder is None or sorted(harder))), seed, harder)
@@ -98,8 +102,7 @@ def _from_path(path: Path, network: Any) -> Operator:
     if suffix == ".json":
         return _from_object(_load_json(path), path.stem)
     if suffix == ".cube":
-        cube = jax.device_put(Cube.load(path))
-        return StagedOperator(path.stem, _digest_arrays(cube), cube)
+        return _from_object(Cube.load(path), path.stem)
     require(suffix == ".onnx", f"{path} is no operator: give {_FILES}.")
     local = local_weights(str(path)) or path
     model = OnnxImageModel(local)
@@ -111,72 +114,39 @@ def _from_workdir(path: Path, network: Any) -> Operator:
     for file in path / "router.json", path / "look.json":
         if file.is_file():
             return _from_object(_load_json(file), name)
-    from cardie_jax.training.checkpoints import load_model
+    from cardie_jax.enhancing.network_adapter import NetworkOperator
+    from cardie_jax.training.checkpoints import load_model, weights_digest
 
-    model = load_model(str(path))
+    model = load_model(str(path), network)
     # The code of the user's own network may change while its weights stay.
-    return NetworkOperator(name, "" if network else _digest_arrays(model), model)
+    return NetworkOperator(name, "" if network else weights_digest(model), model)
 
 
-def _load_json(path: Path) -> Any:
+def _load_json(path: Path) -> Look | Router:
     """A look or a router, whatever the file is called."""
-    return Router.load(path)
+    return Look.load(path) if b'"cardie-look"' in path.read_bytes() else Router.load(path)
 
 
 def _from_object(model: Any, name: str, seed: int = 0) -> Operator:
     if isinstance(model, Router):
-        return RouterOperator(name, digest(model.to_json()), model)
-    if hasattr(model, "to_json"):
+        options = {o: _router_option(model.others.get(o, o), seed) for o in model.options}
+        parts = [option.fingerprint for option in options.values()]
+        fingerprint = digest((model.to_json(), parts)) if all(parts) else ""
+        return RouterOperator(name, fingerprint, model, options)
+    if isinstance(model, Look):
         return LookOperator(name, digest(model.to_json()), model)
     if isinstance(model, Cube):
-        return StagedOperator(name, _digest_arrays(model), model)
-    if _is_network(model):
+        return StagedOperator(name, model.fingerprint, jax.device_put(model))
+    from flax import nnx
+
+    from cardie_jax.enhancing.network_adapter import NetworkOperator
+
+    if isinstance(model, nnx.Module):
         return NetworkOperator(name, "", model)
     return FunctionOperator(name, "", model, seed)
 
 
-def _is_network(model: Any) -> bool:
-    from flax import nnx
-
-    return isinstance(model, nnx.Module)
-
-
-def _digest_arrays(tree: Any) -> str:
-    summary = hashlib.sha256()
-    for path, leaf in jax.tree.leaves_with_path(tree):
-        if not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            summary.update(f"{path}{leaf.shape}".encode() + np.asarray(leaf).tobytes())
-    return summary.hexdigest()
-
-
-# The rest serves tasks/enhance until it calls `load_operator`.
-POINTWISE = {name: STAGED[name] for name in ("reinhard", "reinhard_devlin")}
-
-
-def _named(operator: Operator) -> Any:
-    return lambda name, image: operator(image, name=name)
-
-
-def from_function(function: Callable) -> Any:
-    """A function that takes a `mask`."""
-    return _named(load_operator(lambda images, mask: function(images, mask=mask)))
-
-
-in_place = from_function
-
-
-def router_operator(router: Router, choices: dict[str, str]) -> Any:
-    """A router."""
-    operator = load_operator(router)
-    operator.choices = choices
-    return _named(operator)
-
-
-def noise_operator(seed: int, harder: Collection[str] = ()) -> Any:
-    """Eq. 9."""
-    return _named(load_operator("noise_harder", seed=seed, harder=harder))
-
-
-def network_operator(workdir: str) -> Any:
-    """A training run."""
-    return _named(load_operator(Path(workdir)))
+def _router_option(entry: Any, seed: int) -> Operator:
+    """Text from a router's file names a built-in operator or a path, and never code to import."""
+    is_path = isinstance(entry, str) and not is_built_in(entry)
+    return load_operator(as_path(entry) if is_path else entry, seed=seed, setting="enhancer")

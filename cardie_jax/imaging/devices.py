@@ -1,7 +1,9 @@
 """Arranges array work for a CPU or an accelerator, and maps functions over batches of images."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -14,10 +16,22 @@ from cardie_jax.imaging.color import AnyArray, Images, Mask, check_images
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_exporting = contextvars.ContextVar("exporting", default=False)
+
 
 def on_cpu() -> bool:
     """Whether to arrange work for a CPU. Either arrangement is right on any device."""
-    return jax.default_backend() == "cpu"
+    return jax.default_backend() == "cpu" and not _exporting.get()
+
+
+@contextlib.contextmanager
+def arranged_for_export() -> Iterator[None]:
+    """Makes `on_cpu` false, since an accelerator's whole-batch operations suit other runtimes."""
+    token = _exporting.set(True)
+    try:
+        yield
+    finally:
+        _exporting.reset(token)
 
 
 def map_batch(function: Callable[..., Any], *batches: Any, together: int = 1) -> Any:

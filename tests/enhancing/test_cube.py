@@ -94,12 +94,13 @@ def test_a_damaged_or_ambiguous_file_is_refused_by_cause(apply, text, cause):
         apply(text)
 
 
-def test_fitting_lowers_the_error_where_a_mapping_is_steep_or_clips(rng):
+def test_fitting_lowers_the_error_in_steep_shadows_and_keeps_black():
     def mapping(colors):
-        return np.minimum(3 * np.sqrt(colors + 0.01) - 0.3, 1)
+        return np.minimum(np.minimum(9 * colors, 0.3 + colors), 1)
 
-    colors = np.float32(rng.uniform(0, 1, (4096, 3)) ** 3)
-    cubes = Cube.fit(mapping, 17), Cube.fit(mapping, 17, colors)
-    sampled, fitted = (abs(cube(colors[None])[0] - mapping(colors)).max() for cube in cubes)
-    assert fitted < 0.8 * sampled
-    np.testing.assert_allclose(cubes[1].lattice.entries[0, 0, 0], 0, atol=1e-6)
+    levels, steps = np.arange(256, dtype=np.float32) / 255, np.linspace(0, 1, 17)
+    colors = color_grid(levels[:32])
+    sampled = np.interp(colors, steps, mapping(steps))
+    fitted = np.asarray(Cube.fit(mapping, 17)(colors[None]))[0]
+    assert abs(fitted - mapping(colors)).max() < 0.7 * abs(sampled - mapping(colors)).max()
+    assert not fitted[0].any()

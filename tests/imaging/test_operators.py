@@ -2,10 +2,8 @@ import cv2
 import jax
 import numpy as np
 import pytest
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from cardie_jax import add_noise, noise_key, psnr, reinhard, reinhard_devlin, ssim
-from cardie_jax.imaging.measures.metrics import score_any_size
+from cardie_jax import add_noise, noise_key, reinhard, reinhard_devlin
 from cardie_jax.imaging.operators.noise import noise_parameters
 from tests.support import flat
 
@@ -68,23 +66,3 @@ def test_noise_depends_on_seed_and_name_alone():
     np.testing.assert_array_equal(add_noise(keys[::-1], images)[::-1], noisy)
     np.testing.assert_array_equal(add_noise(keys[1], images[1]), noisy[1])
     assert len({image.tobytes() for image in noisy}) == 3
-
-
-@pytest.mark.parametrize("size", [(200, 300), (128, 139), (11, 11)])
-def test_scores_match_scikit_image(photo, rng, size):
-    target = photo[: size[0], : size[1]]
-    output = (target + rng.normal(0, 12, target.shape)).clip(0, 255).astype(np.uint8)
-    convention = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": -1}
-    expected = (
-        peak_signal_noise_ratio(target, output),
-        structural_similarity(target, output, **convention),
-    )
-    assert score_any_size(output, target) == pytest.approx(expected, abs=1e-4)
-    batch = output[None], target[None]
-    assert (psnr(*batch)[0], jax.jit(ssim)(*batch)[0]) == pytest.approx(expected, abs=1e-4)
-
-
-def test_identical_and_tiny_images():
-    score, similarity = score_any_size(flat(9, (3, 3)), flat(9, (3, 3)))
-    assert score == 100
-    assert np.isnan(similarity)

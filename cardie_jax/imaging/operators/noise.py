@@ -1,16 +1,19 @@
 """Signal-dependent camera noise (CARDIE's Eq. 9)."""
 
 import hashlib
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped, UInt32
+from jaxtyping import Array, Bool, Float, Key, PRNGKeyArray, Shaped, UInt32
 
 from cardie_jax.imaging.color import AnyArray, Images, check_images, from_float, to_float
 from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.sampling import bucket, pad_to
+
+Keys: TypeAlias = Key[Array, "*batch"] | UInt32[AnyArray, "*batch 2"]
+"""A random key for each image: JAX's own, or the raw keys that `noise_key` makes."""
 
 _LOW, _HIGH = (0.3, 0.1), (0.5, 0.2)
 _ROW, _PART = 1024, 3 * 2**24
@@ -35,7 +38,7 @@ def noise_parameters(key: PRNGKeyArray, harder: bool | Bool[AnyArray, ""]) -> Fl
 
 @jax.jit
 def add_noise(
-    keys: PRNGKeyArray, images: Images, *, harder: bool | Bool[AnyArray, "*batch"] = False
+    keys: Keys, images: Images, *, harder: bool | Bool[AnyArray, "*batch"] = False
 ) -> Images:
     """Adds Gaussian noise of variance a·x + b on the 0–255 scale, and clips.
 

@@ -48,7 +48,7 @@ class Patch(NamedTuple):
 
     @property
     def pixels(self) -> Shaped[Array, "h w 3"]:
-        return self.rows.reshape(len(self.rows), -1, 3)
+        return self.rows.reshape(self.rows.shape[0], -1, 3)
 
     @property
     def area(self) -> Float[Array, ""]:
@@ -84,7 +84,7 @@ class Patches:
         return self._apply(kernel, args)
 
     def _apply(self, kernel: Callable, args: tuple) -> Any:
-        rows = self._image.reshape(len(self._image), -1)
+        rows = self._image.reshape(self._image.shape[0], -1)
         return kernel(Patch(rows, self._mask, self._mask), *args)
 
 
@@ -112,10 +112,13 @@ class HostPatches(Patches):
             image = image.reshape(1, -1, 3)
             mask = None if mask is None else mask.reshape(1, -1)
         self._pixels, self._picture, self._reach = image, mask, reach or 0
-        self._shape = _patch_shape(len(image), image.shape[1], reach)
+        self._shape = _patch_shape(image.shape[0], image.shape[1], reach)
         self._buffers = threading.local()
         axes = zip(image.shape[:2], self._shape, strict=True)
         self._cuts = list(itertools.product(*(_spans(*axis, self._reach) for axis in axes)))
+
+    def __len__(self) -> int:
+        return len(self._cuts)
 
     def map(self, kernel: Callable, *args: Any) -> Shaped[np.ndarray, "h w 3"]:
         out = np.empty(self._image.shape, self.dtype) if self._out is None else self._out
@@ -186,6 +189,12 @@ class Enhancer(abc.ABC):
     def render(self, decision: Decision, photo: Patches) -> Shaped[AnyArray, "h w 3"]:
         """Applies a decision to a photo."""
 
+    def apply(self, photo: HostPatches) -> Shaped[np.ndarray, "h w 3"]:
+        """Both stages. A photo of one patch takes one call, in which the stages share work."""
+        if len(photo) == 1:
+            return photo.map(_enhance_patch, self)
+        return np.asarray(self.render(self.decide(photo), photo))
+
     def __call__(self, images: Images, mask: Mask | None = None) -> Shaped[Array, "*batch h w 3"]:
         """Enhances each image, and keeps the pixels outside `mask`."""
         if not _is_large_host_job(images, mask, self):
@@ -199,11 +208,10 @@ class Enhancer(abc.ABC):
         def enhance(index: tuple[int, ...]) -> None:
             image, picture = images[index], None if mask is None else mask[index]
             if small:
-                whole = Patch(image.reshape(len(image), -1), picture, picture)
+                whole = Patch(image.reshape(image.shape[0], -1), picture, picture)
                 results[index] = _paint(_enhance_patch, True, whole, (self,))
             else:
-                patches = HostPatches(image, picture, self.reach, out=results[index])
-                self.render(self.decide(patches), patches)
+                self.apply(HostPatches(image, picture, self.reach, out=results[index]))
 
         # The threads share either the photos or each photo's patches.
         list((_in_threads if small else map)(enhance, list(np.ndindex(images.shape[:-3]))))

@@ -111,9 +111,9 @@ def _round_down(values: Array, dtype: np.dtype) -> Array:
 def _blur(
     values: Float[Array, "h w*channels"], down: tuple[Array, Array], across: tuple[Array, Array]
 ) -> Float[Array, "h w*channels"]:
-    thin = _einsum("kh,hx->kx", down[0], values).reshape(len(down[0]), across[0].shape[1], -1)
+    thin = _einsum("kh,hx->kx", down[0], values).reshape(down[0].shape[0], across[0].shape[1], -1)
     spectrum = _einsum("lw,kwc->kcl", across[0], thin)
-    thin = _einsum("lw,kcl->kwc", across[1], spectrum).reshape(len(thin), -1)
+    thin = _einsum("lw,kcl->kwc", across[1], spectrum).reshape(thin.shape[0], -1)
     return _einsum("hk,kx->hx", down[1].T, thin)
 
 
