@@ -62,7 +62,8 @@ def _inline(g: Graph, traced: Any, arguments: Sequence[Value]) -> list[Value]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(atom: Any) -> Value:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        is_literal = isinstance(atom, Literal)
+        return np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom]
 
     for equation in jaxpr.eqns:
         results = _convert(g, equation, [read(atom) for atom in equation.invars])

@@ -40,10 +40,10 @@ class ExportConfig(Task):
 
     writes = (MODEL, CUBE, "files.csv")
 
-    operator: Any = path_field()  # noqa: RUF009
+    operator: Any = path_field()
     """Whatever enhance takes as its operator; or a classifier or detector, by its name or as the
     workdir of train_classifier or of tune with adapt=norms."""
-    network: Any = path_field()  # noqa: RUF009
+    network: Any = path_field()
     """Your own network, as file.py:Name, if the training run in operator used one."""
     weights: str = path_field()
     """The weights of a classifier or detector, if they are not the published ones."""

@@ -1,7 +1,5 @@
 """Exported files reproduce `enhance` in ONNX Runtime and FFmpeg."""
 
-import ast
-
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.imaging.color import (
@@ -30,6 +30,7 @@ from cardie_jax.imaging.color import (
 from cardie_jax.imaging.devices import extent, map_batch, per_batch
 from cardie_jax.imaging.operators.histograms import hsv_value
 from cardie_jax.imaging.operators.jpeg import compress
+from cardie_jax.imaging.operators.noise import Keys
 
 HIGHLIGHT = 0.75
 """Rain spares the pixels that have a channel above this."""
@@ -39,7 +40,7 @@ _QUALITY = 75
 
 
 def night(
-    keys: PRNGKeyArray, images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None
+    keys: Keys, images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None
 ) -> Images:
     """A photo taken at night: deep shadows, sensor noise, 8 bits and JPEG compression.
 
@@ -59,7 +60,7 @@ def night(
 
 
 def haze(
-    keys: PRNGKeyArray, images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None
+    keys: Keys, images: Images, strength: ArrayLike = 1.0, *, mask: Mask | None = None
 ) -> Images:
     """A photo taken in fog, with the camera of `night`, whose arguments it shares.
 
@@ -138,7 +139,7 @@ def condition(text: str) -> functools.partial:
     return functools.partial((REALISTIC | CONDITIONS)[name], strength=strength)
 
 
-def degrade(text: str, keys: PRNGKeyArray, images: Images) -> Images:
+def degrade(text: str, keys: Keys, images: Images) -> Images:
     """`images` under the condition written `text`. Only a realistic condition uses the `keys`."""
     function = condition(text)
     return function(keys, images) if function.func in REALISTIC.values() else function(images)
@@ -162,7 +163,7 @@ def _check_range(strength: Any) -> None:
 
 
 def _photograph(
-    images: Array, masks: Array | None, keys: PRNGKeyArray, strength: Array, *, light: Callable
+    images: Array, masks: Array | None, keys: Keys, strength: Array, *, light: Callable
 ) -> Array:
     """Changes each image's linear planes with `light`, and records them as a camera would."""
 
