@@ -36,7 +36,7 @@ _Job = tuple[Frame, Callable[[], np.ndarray], Decision]
 
 def enhance_clip(
     operator: Operator,
-    source: Path,
+    clip: Clip,
     destination: Path,
     *,
     name: str,
@@ -44,18 +44,17 @@ def enhance_clip(
     keep_metadata: bool = True,
     threads: int = 0,
 ) -> None:
-    """Writes the enhanced video, or nothing if the source turns out to be damaged.
+    """Writes the enhanced video, or nothing if the clip turns out to be damaged.
 
     Args:
         operator: It sees upright frames without their black bars.
-        source: The video to read.
+        clip: The video to read.
         destination: A path that ends in a `video_suffix`.
         name: With a frame's number, it seeds a random operator.
         quality: From 1 to 100.
         keep_metadata: Whether to copy the tags and the chapters.
         threads: The threads that render; 0 means one per core.
     """
-    clip = Clip(source)
     box, smoother = clip.picture_box(), DecisionSmoother(isinstance(operator, RouterOperator))
 
     def decide(frame: Frame) -> _Job:

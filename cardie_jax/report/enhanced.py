@@ -23,9 +23,9 @@ class EnhanceResult(Reported):
     """The files that `enhance` went through, and their results."""
 
     images: pd.DataFrame
-    """A row for each photo or video: `image`, its `output` below `folder`, whether values were
-    `clipped` on reading it, and whether its light is `unlike_training`, which only a training
-    run's workdir can tell. A router adds `enhancer`."""
+    """A row for each photo or video: `image`, its `output` below `folder`, its `long_side`, whether
+    values were `clipped` on reading it, and whether its light is `unlike_training`, which only a
+    training run's workdir can tell. A router adds `enhancer`."""
     skipped: pd.DataFrame
     """The files that could not be used, with the reasons."""
     folder: Path | None
@@ -33,6 +33,8 @@ class EnhanceResult(Reported):
     pixels: dict[str, np.ndarray] = dataclasses.field(repr=False)
     """Without a workdir, each photo's result (of its first page), with grey and alpha kept."""
     source: Source = dataclasses.field(repr=False)
+    fitted_size: tuple[int, int] | None = None
+    """The height and width at which a look's local filter was fitted."""
 
     @property
     def choices(self) -> pd.DataFrame:
@@ -55,6 +57,11 @@ class EnhanceResult(Reported):
             findings.append(
                 f"The light of {listing(names, 5)} is unlike anything in training, so look at "
                 "these results first; unfamiliar.csv lists them."
+            )
+        if (size := self.fitted_size) and (large := sum(images["long_side"] > 1.5 * max(size))):
+            findings.append(
+                f"The look's filter was fitted at up to {max(size)} pixels a side, so its gain was "
+                f"not measured at the size of {count(large, 'larger file')}: shrink them first."
             )
         if clipped := images["clipped"].sum():
             findings.append(

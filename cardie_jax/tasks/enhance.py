@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import attempts, progress, refuse_skipped, require_some, usable
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.stored import UnreadableImage
+from cardie_jax.files.video import Clip
 from cardie_jax.files.video_writing import video_suffix
 from cardie_jax.files.writing import write_bytes, write_table
 from cardie_jax.harness.presets import configure
@@ -32,8 +33,15 @@ from cardie_jax.report.enhanced import EnhanceResult
 if TYPE_CHECKING:
     from cardie_jax.training.known_light import KnownLight
 
-Row = dict[str, Any]
-"""A file's cells in `EnhanceResult.images`."""
+
+class _Row(NamedTuple):
+    """A file's cells in `EnhanceResult.images`."""
+
+    image: str
+    output: str
+    long_side: int
+    clipped: bool = False
+    unlike_training: bool = False
 
 
 @dataclasses.dataclass(init=False)
@@ -76,7 +84,9 @@ class EnhanceConfig(Task):
         run = _Run(self, source, operator, self._known_light(), staged)
         images = run.table()
         folder = workdir.location / "images" if workdir else None
-        result = EnhanceResult(images, source.skipped_table(), folder, run.pixels, source)
+        result = EnhanceResult(
+            images, source.skipped_table(), folder, run.pixels, source, operator.fitted_size
+        )
         if workdir:
             write_table(workdir / "skipped.csv", result.skipped)
             if len(result.choices):
@@ -124,14 +134,14 @@ class _Run:
     def table(self) -> pd.DataFrame:
         """Does the work, and adds the files that fail to the source's `skipped`."""
         failures: list[Skipped] = []
-        rows = [{"image": name, **row} for name, row in usable(self._outcomes(), failures)]
+        rows = [row for _, row in usable(self._outcomes(), failures)]
         require_some(failures, len(self._source.names))
         self._source.skipped += failures
         table = pd.DataFrame(rows).sort_values("image", ignore_index=True)
         choices = self._operator.choices
         return table.assign(enhancer=table["image"].map(choices)) if choices else table
 
-    def _outcomes(self) -> Iterator[tuple[str, Row | Skipped]]:
+    def _outcomes(self) -> Iterator[tuple[str, _Row | Skipped]]:
         strict, threads = self._files.strict, self._files.threads
         photos = [name for name in self._source.names if not is_video(name)]
         outcomes = attempts(self._photo, photos, strict=strict, threads=threads, ahead=2)
@@ -143,7 +153,7 @@ class _Run:
                 refuse_skipped([skipped := Skipped(name, str(error))], strict)
                 yield name, skipped
 
-    def _photo(self, name: str) -> Row:
+    def _photo(self, name: str) -> _Row:
         path, decoding = self._source.inputs / name, self._files.decoding
         enhanced, output = enhance_file(self._operator, path, name, **decoding), name
         if self._folder:
@@ -155,15 +165,15 @@ class _Run:
             self.pixels[name] = enhanced.pages[0]
         photo = enhanced.first
         unlike = bool(self._light and self._light.is_unlike(photo.pixels, photo.mask))
-        return {"output": output, "clipped": enhanced.out_of_range, "unlike_training": unlike}
+        return _Row(name, output, max(photo.size), enhanced.out_of_range, unlike)
 
-    def _video(self, name: str) -> Row:
+    def _video(self, name: str) -> _Row:
         assert self._folder
-        path, threads = self._source.inputs / name, self._files.threads
-        output = self._output_name(name, video_suffix(path.suffix))
+        clip, threads = Clip(self._source.inputs / name), self._files.threads
+        output = self._output_name(name, video_suffix(clip.path.suffix))
         destination = self._folder / output
-        enhance_clip(self._operator, path, destination, name=name, threads=threads, **self._saving)
-        return {"output": output, "clipped": False, "unlike_training": False}
+        enhance_clip(self._operator, clip, destination, name=name, threads=threads, **self._saving)
+        return _Row(name, output, max(clip.size))
 
     def _output_name(self, name: str, suffix: str) -> str:
         return name if suffix == PurePosixPath(name).suffix else self._stems[name] + suffix

@@ -16,6 +16,7 @@ from cardie_jax.imaging.operators.conditions import fog
 from cardie_jax.imaging.operators.enhancers import clahe, equalize, retinex
 from cardie_jax.tasks.enhance import enhance
 from cardie_jax.training.known_light import KnownLight, light_of
+from tests.enhancing.looks import random_look
 from tests.files.test_colour_tags import adobe_exif
 from tests.support import ROUTER_V1, cardie, flat, save
 
@@ -116,6 +117,12 @@ def test_light_unlike_the_trainings_is_listed(lit_set, tmp_path, capsys, monkeyp
     )
     assert "The light of blue.png is unlike" in capsys.readouterr().out
     assert (tmp_path / "out/unfamiliar.csv").read_text().split()[1:] == ["blue.png,blue.png"]
+
+
+def test_photos_far_larger_than_a_looks_filter_was_fitted_on_are_counted(tmp_path, photo):
+    save(tmp_path / "small.png", photo[:64, :64])
+    save(tmp_path / "large.png", photo[:64, :120])
+    assert "1 larger file" in enhance(tmp_path, operator=random_look(local=True)).findings[0]
 
 
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><a tiff:Orientation="6" xmp:Rating="5"/></x:xmpmeta>'
