@@ -50,6 +50,13 @@ def cluster(table: ArrayLike, search: Search | None = None) -> Clustering:
     A table of 0 and 1 is clustered by Jaccard distance, any other by Euclidean distance.
     The result does not depend on the order of the rows.
 
+    Args:
+        table: Of shape (rows, descriptors).
+        search: The grid of settings, and the score: silhouette × the share of rows clustered.
+
+    Returns:
+        The `labels`, of shape (rows,), and the search that chose them.
+
     Example:
         >>> cluster([[1, 0]] * 6 + [[0, 1]] * 5).labels.tolist()
         [0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1]

@@ -10,8 +10,9 @@ _LEAF = 256
 _COMPARISONS = 2**22
 """A small set gets larger leaves, until it takes about this many comparisons."""
 _BRANCHES = 64
-_ORDINARY = 0.8
-"""The cosine that unrelated patches reach even in a small set."""
+_USUAL = np.log(1.02 - np.array([0.95, 0.8]))
+"""Bounds on the usual distance to an unrelated patch, from two cosines. A leaf's own mean is too
+low where most patches have a true mate, and too high where a leaf is small."""
 _LEAST_WEIGHT = 0.25
 
 
@@ -49,7 +50,7 @@ def similar_patches(
         np.putmask(likeness, labels[:, None] == labels, 0)
         nearest = likeness.argmax(axis=1)
         distance = np.log(1.02 - likeness[np.arange(len(cell)), nearest] / 127**2)
-        weight = min(distance.sum() / len(cell), np.log(1.02 - _ORDINARY)) - distance
+        weight = min(max(distance.sum() / len(cell), _USUAL[0]), _USUAL[1]) - distance
         near = weight > _LEAST_WEIGHT
         found.append((cell[near], cell[nearest[near]], weight[near]))
     p, q, weight = map(np.concatenate, zip(*found, strict=True))

@@ -19,8 +19,10 @@ _SIMILAR = 0.65 * 127**2
 _LEAST_MATCHES = 3
 _SIDE, _WIDTH = 32, 0.9
 """The side and the blur of the `detail` that is compared."""
-_FAINT = 0.3
+_FAINT = 0.4
 """Slopes well above this, in the levels of a view, all count alike."""
+_DOUBT = 15
+"""Slopes that count as disagreeing from the start, since a few can agree by chance."""
 _MIDDLE_SLACK = 0.1
 _PROMISING = (0.25, 0.45, 1.0)
 """The agreement that earns a warp each further step."""
@@ -136,7 +138,7 @@ def _correlation(one: np.ndarray, other: np.ndarray, inside: np.ndarray) -> Floa
             (sides[ahead] - sides[behind]) * (inside[ahead] & inside[behind]), _FAINT
         )
         shared, total = _products(slopes)
-        scores.append(shared / (total + 1))
+        scores.append(shared / (total + _DOUBT))
         shared, total = _products(slopes[..., 7:-7, 7:-7])
         scores.append((shared + 2) / (total + 2) + _MIDDLE_SLACK)  # An empty middle passes.
     return np.min(scores, axis=0)

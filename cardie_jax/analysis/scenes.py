@@ -24,7 +24,7 @@ from cardie_jax.analysis.overlaps import (
 from cardie_jax.files.parallel import thread_map
 from cardie_jax.imaging.measures.sketches import Sketches, outlines
 
-_ROUNDS = 4
+_VIEW_ROUNDS, _LANDMARK_ROUNDS = 2, 4
 _LEAST_VOTES = 0.8
 """The summed weight of hits from which a pair of photos is worth verifying."""
 _CHUNK = 64
@@ -68,7 +68,7 @@ class _SceneSearch:
     def run(self, patches: Int8[np.ndarray, "n k 36"], poses: UInt8[np.ndarray, "n k"]) -> None:
         """Searches with `k` patches for each photo: its landmarks, or its whole view."""
         hits, tried, k = NO_HITS, NO_HITS.p, poses.shape[1]
-        for seed in range(_ROUNDS):
+        for seed in range(_VIEW_ROUNDS if k == 1 else _LANDMARK_ROUNDS):
             hits = hits.merge(similar_patches(patches.reshape(-1, 36), self.labels.repeat(k), seed))
             (a, i), (b, j) = divmod(hits.p, k), divmod(hits.q, k)
             turns = RELATIVE_POSES[poses[a, i], poses[b, j]]
@@ -86,7 +86,9 @@ class _SceneSearch:
         a, b, i, j, turns = seeds.T
         first, second = (self._sketches.take(self._rows[side]) for side in (a, b))
         warps, same = pose_warps(turns), np.ones(len(a), bool)
-        if not whole:
+        if whole:  # The shapes may differ, so both are blurred as squares.
+            first, second = (side._replace(stretches=np.ones(len(a))) for side in (first, second))
+        else:
             warps, same = landmark_warps(first, second, i, j)
         if same.any():
             warps[same], scores = align(first.take(same), second.take(same), warps[same])

@@ -5,7 +5,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt16
+from jaxtyping import Array, Bool, Float, UInt8, UInt16
 
 from cardie_jax.errors import require, require_choice
 
@@ -24,7 +24,7 @@ _NUDGE = 1e-5
 
 @dataclasses.dataclass
 class HueRule:
-    """Which pixels count towards a colour, and how many make it dominant."""
+    """The pixels that count towards a colour, and the share of them that makes it dominant."""
 
     angle: str = "true"
     """The formula: true, paper (Eq. 11–12) or released (the authors' code)."""
@@ -39,7 +39,7 @@ class HueRule:
     flag_share: float = 1 / 6
     """The share of pixels from which a colour is dominant."""
     share_of: str = "all"
-    """What that is a share of: all pixels, or those in any of the windows."""
+    """The whole of that share: all pixels, or the pixels in any of the windows."""
 
     @property
     def names(self) -> list[str]:
@@ -70,22 +70,17 @@ def hue_angles(pixels: UInt16[Array, "*shape 3"], rule: HueRule) -> Float[Array,
     return jnp.where(counted, jnp.degrees(jnp.arctan2(y, x) + _NUDGE) % 360, jnp.nan)
 
 
-def color_shares(pixels: UInt16[Array, "*batch p 3"], rule: HueRule) -> Float[Array, "*batch 6"]:
-    """The share of pixels in each colour's window; `p` is a multiple of 16."""
+def hue_windows(pixels: UInt16[Array, "*shape 3"], rule: HueRule) -> UInt8[Array, "*shape"]:
+    """The index in `COLORS` of the window that holds each pixel's hue; 6 if there is none."""
     x, y, counted = _hue_plane(pixels, rule)
 
-    def past(degrees: float) -> Bool[Array, "*batch p"]:
+    def past(degrees: float) -> Bool[Array, "*shape"]:
         edge = math.radians(degrees) - _NUDGE
         return y * math.cos(edge) >= x * math.sin(edge)
 
-    # Six 5-bit counters share a word, so that one pass over the pixels counts every colour.
-    votes = jnp.zeros(x.shape, jnp.uint32)
-    for k in range(len(COLORS)):
-        inside = counted & past(60 * k - rule.window / 2) & ~past(60 * k + rule.window / 2)
-        votes |= inside.astype(jnp.uint32) << (5 * k)
-    packed = votes.reshape(*x.shape[:-1], 1, -1, 16).sum(axis=-1)
-    shifts = 5 * jnp.arange(len(COLORS), dtype=jnp.uint32)[:, None]
-    return ((packed >> shifts) & 31).sum(axis=-1) / x.shape[-1]
+    half, indices = rule.window / 2, range(len(COLORS))
+    inside = [counted & past(60 * k - half) & ~past(60 * k + half) for k in indices]
+    return jnp.select(inside, list(map(np.uint8, indices)), np.uint8(len(COLORS)))
 
 
 def _hue_plane(pixels: UInt16[Array, "*shape 3"], rule: HueRule) -> tuple[Array, Array, Array]:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import hdbscan
 import numpy as np
 import pandas as pd
@@ -171,3 +173,12 @@ def test_only_points_that_were_passed_over_outscore_the_choice():
     better = [p for p in found.grid if (p.quality.score or 0) > found.best.quality.score + 1e-6]
     assert better and all(map(found.passed_over, better))
     assert not found.passed_over(found.best)
+
+
+def test_many_distinct_rows_need_only_one_matrix_of_distances(rng):
+    flags = rng.random((1500, 24)) < np.linspace(0.05, 0.5, 24)
+    tracemalloc.start()
+    cluster(flags, Search(sizes=2, variances=2))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 4 * 1500**2

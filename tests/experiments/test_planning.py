@@ -7,7 +7,8 @@ from cardie_jax.analysis.search import Search
 from cardie_jax.auditing.semantics import group_content
 from cardie_jax.data.crops import CropSettings, Stream
 from cardie_jax.errors import UserError
-from cardie_jax.experiments.planning import Planner, PlanSettings
+from cardie_jax.experiments.planning import RULES, Planner, PlanSettings
+from tests.support import ramp
 
 
 @pytest.fixture(scope="module")
@@ -15,10 +16,10 @@ def photos(lit_set):
     return {path.name: read_image(path) for path in sorted((lit_set / "inputs").iterdir())}
 
 
-def planner(photos, splits="train", **settings):
+def planner(photos, splits="train", rules=RULES, **settings):
     pixels = list(photos.values())
     table = pd.DataFrame({"image": list(photos), "split": splits})
-    return Planner(table, lambda index: [pixels[index]], PlanSettings(**settings))
+    return Planner(table, lambda index: [pixels[index]], PlanSettings(**settings), rules)
 
 
 def table(path, **columns):
@@ -96,3 +97,24 @@ def test_embeddings_are_grouped_by_direction_and_attributes_by_the_search(rng):
     for content in embeddings, flags:
         groups = group_content(content, 3, Search())
         assert len(set(groups)) == len(set(zip(groups, kinds, strict=True))) == 3
+
+
+def test_a_sets_own_split_is_the_default_but_not_for_a_run_of_the_first_release(photos):
+    splits = np.resize(["train"] * 9 + ["test"], 60)
+    plans = planner(photos, splits)
+    assert ((plans.split().images["part"] == "test") == (splits == "test")).all()
+    assert not plans.rotates and planner(photos, splits, split="scenes").rotates
+    assert planner(photos, splits, rules=1).split_name == "scenes"
+
+
+def test_the_first_rules_give_the_first_releases_split():
+    photos = {
+        f"{k}": np.pad(ramp(k) // (1 + k % 2), ((0, 0), (k % 3 * 4,) * 2, (0, 0)))
+        for k in range(24)
+    }
+    images = planner(photos, rules=1).split(1).images
+    assert (
+        "".join(part[:2] for part in images["part"])
+        == "vatetrtrtrtrtetrtetrtrtrtrtetrtrtrtetrtrtrtrtetr"
+    )
+    assert images["cluster"].value_counts().to_dict() == {"AvB": 16, "DaB": 8}

@@ -26,7 +26,7 @@ def visit():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
 
-        def open_page(path):
+        def open_page(path, beside=False):
             page, events, requests = browser.new_page(), [], []
             for event in ("console", "pageerror", "dialog"):
                 page.on(event, lambda happened: events.append(happened))
@@ -35,7 +35,8 @@ def visit():
             widths = page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth)")
             assert min(widths) > 0
             assert events == []
-            assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+            own = "data:", (path.parent / "previews").as_uri() if beside else "data:"
+            assert [url for url in requests if not url.startswith(own)] == [path.as_uri()]
             return page
 
         yield open_page
@@ -80,3 +81,28 @@ def test_users_text_stays_text(lit_set, tmp_path, visit):
     assert page.locator("b, script:not(#explorer-data, body > :last-child)").count() == 0
     assert page.get_by_alt_text(hostile, exact=True).count() > 0
     assert all(text in page.inner_text("body") for text in ("<b>empty.png", *labels))
+
+
+@pytest.mark.parametrize("embedded", [5000, 0])
+def test_the_explorer_pages_sorts_zooms_and_saves(lit_set, tmp_path, visit, monkeypatch, embedded):
+    monkeypatch.setattr("cardie_jax.tasks.audit._EMBEDDED", embedded)
+    images = audit(lit_set / "inputs", targets=lit_set / "gamma", workdir=tmp_path).images
+    page = visit(tmp_path / "report.html", beside=not embedded)
+    names = page.locator(".card label")
+    page.click("#next")
+    assert names.all_inner_texts() == images["image"][24:48].tolist()
+    page.select_option("#show", label="cluster DaB (6)")
+    page.select_option("#sort", "contrast")
+    page.check("#falling")
+    ranked = images[images["cluster"] == "DaB"].sort_values("contrast")["image"].tolist()[::-1]
+    assert names.all_inner_texts() == ranked
+    page.locator(".card").first.focus()
+    for key in "Space", "ArrowRight", "Enter", "z", "s":
+        page.keyboard.press(key)
+    for side in 0, 1:
+        assert page.locator("#sides .frame").nth(side).locator("img").bounding_box()["width"] == 96
+    page.keyboard.press("Escape")
+    with page.expect_download() as download:
+        page.click("#save")
+    saved = pd.read_csv(download.value.path())
+    assert saved["image"].tolist() == saved["target"].tolist() == sorted(ranked[:2])

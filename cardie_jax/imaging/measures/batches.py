@@ -19,7 +19,7 @@ from cardie_jax.imaging.measures.naka_rushton import Fit, fit_naka_rushton
 from cardie_jax.imaging.sampling import GRID, pick_grid
 
 FIT_SIDE = 64
-"""Fits see a regular choice of this many pixels along each side."""
+"""Fits and the input PSNR see a regular choice of this many pixels along each side."""
 
 
 class Side(NamedTuple):

@@ -11,12 +11,12 @@ from jaxtyping import Array, Float, UInt16
 
 from cardie_jax.imaging.color import LUMA, AnyArray, Images, check_images, to_uint16
 from cardie_jax.imaging.devices import map_batch
-from cardie_jax.imaging.hue import HueRule, color_shares
+from cardie_jax.imaging.hue import COLORS, HueRule, hue_windows
 from cardie_jax.imaging.sampling import GRID, pick_grid
 
 
 class Descriptors(NamedTuple):
-    """What Algorithm 1 measures on each image."""
+    """Algorithm 1's measures of each image."""
 
     median_luminance: Float[Array, "*batch"]
     """The median of Eq. 10, from 0 to 1."""
@@ -27,7 +27,17 @@ class Descriptors(NamedTuple):
 def describe(images: Images, hue: HueRule | None = None) -> Descriptors:
     """Measures luminance and colour on a regular 128×128 choice of each image's pixels.
 
+        median_luminance = median(0.299 R + 0.587 G + 0.114 B)
+        color_shares[k]  = the share of pixels that have colour, and a hue within 30° of 60° · k
+
     The work is in integers, so a picture gets the same result in any dtype and on any device.
+
+    Args:
+        images: sRGB of shape (..., h, w, 3), as uint8, uint16, or float in [0, 1].
+        hue: Another rule for the hue and its windows.
+
+    Returns:
+        `median_luminance` of shape (...), and `color_shares` of shape (..., 6).
 
     Example:
         >>> sky = np.full((20, 30, 3), (40, 90, 230), np.uint8)
@@ -40,13 +50,18 @@ def describe(images: Images, hue: HueRule | None = None) -> Descriptors:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _describe(grids: Images, hue: tuple) -> Descriptors:
-    def one(grid: Array) -> tuple[Array, Array]:
+    def measure(grid: Array) -> tuple[Array, Array]:
         pixels = to_uint16(grid)
         middle = order_statistics(luminance_levels(pixels), (GRID**2 // 2 - 1, GRID**2 // 2))
-        return middle.mean() / 65535, color_shares(pixels, HueRule(*hue))
+        return middle.mean() / 65535, _color_shares(pixels, HueRule(*hue))
 
-    median, shares = map_batch(one, grids.reshape(-1, GRID**2, 3), together=8)
+    median, shares = map_batch(measure, grids.reshape(-1, GRID**2, 3), together=8)
     return Descriptors(median.reshape(grids.shape[:-3]), shares.reshape(*grids.shape[:-3], 6))
+
+
+def _color_shares(pixels: UInt16[Array, "p 3"], rule: HueRule) -> Float[Array, "6"]:
+    windows = jax.lax.optimization_barrier(hue_windows(pixels, rule))  # Once, not for each colour.
+    return _count(windows == np.arange(len(COLORS), dtype=np.uint8)[:, None]) / len(windows)
 
 
 def luminance_levels(pixels: UInt16[Array, "*shape 3"]) -> UInt16[Array, "*shape"]:

@@ -1,4 +1,7 @@
-"""Richer descriptors than Algorithm 1's: exposure, contrast, clipping, colour cast and noise."""
+"""Richer descriptors than Algorithm 1's: exposure, contrast, clipping, colour cast and noise.
+
+A new one needs an entry in `FEATURES` and a value in `sample_features`, and no other change.
+"""
 
 import math
 
@@ -28,7 +31,23 @@ FEATURES = {
 
 
 def features(images: Images, *, mask: Mask | None = None) -> Float[Array, "*batch features"]:
-    """Measures `FEATURES` on every other row and column of the pixels that `describe` sees."""
+    """Measures `FEATURES` on every other row and column of the pixels that `describe` sees.
+
+        red_cast = log₂(mean R / mean G), and blue_cast likewise
+        noise    = median |a − b − c + d| / (2 · 0.6745), over squares of 2×2 pixels
+
+    Args:
+        images: sRGB of shape (..., h, w, 3), as uint8, uint16, or float in [0, 1].
+        mask: Of shape (..., h, w); true on the rectangle that is no padding.
+
+    Returns:
+        The values in the order of `FEATURES`, of shape (..., features).
+
+    Example:
+        >>> warm = jnp.full((8, 8, 3), jnp.array([0.8, 0.4, 0.2]))
+        >>> round(dict(zip(FEATURES, features(warm).tolist()))["red_cast"], 1)
+        1.0
+    """
     check_images(images)
     if mask is None:
         return sample_features(pick_sample(images))
@@ -55,10 +74,18 @@ def sample_features(samples: Images) -> Float[Array, "*batch features"]:
     top = jnp.maximum(jnp.maximum(red, green), blue)
     mean = _mean(levels)
     spread = jnp.sqrt(jnp.square(levels - mean[..., None]).mean(axis=-1))
-    clipped = [_mean(top <= 257), _mean(top >= 254 * 257)]
-    casts = [_stops(_mean(channel) + 64, _mean(green) + 64) for channel in (red, blue)]
-    rest = [mean / 65535, spread / 65535, *clipped, *casts, _noise(samples)]
-    return jnp.concatenate([percentiles / 65535, jnp.stack(rest, axis=-1)], axis=-1)
+    red_cast, blue_cast = (_stops(_mean(c) + 64, _mean(green) + 64) for c in (red, blue))
+    values = {f"luminance_p{p}": percentiles[..., k] / 65535 for k, p in enumerate(_PERCENTILES)}
+    values |= {
+        "mean_luminance": mean / 65535,
+        "contrast": spread / 65535,
+        "black_share": _mean(top <= 257),
+        "white_share": _mean(top >= 254 * 257),
+        "red_cast": red_cast,
+        "blue_cast": blue_cast,
+        "noise": _noise(samples),
+    }
+    return jnp.stack([values[name] for name in FEATURES], axis=-1)
 
 
 def _mean(values: Array) -> Float[Array, "*batch"]:

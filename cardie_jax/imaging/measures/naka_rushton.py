@@ -116,7 +116,19 @@ class Fit(NamedTuple):
 def naka_rushton(
     light: Float[AnyArray, "..."], gamma: Float[AnyArray, "..."], mu: Float[AnyArray, "..."]
 ) -> Float[Array, "..."]:
-    """Eq. 4, L^γ / (L^γ + μ^γ), which is sigmoid(γ (ln L − ln μ))."""
+    """The Naka–Rushton tone curve (CARDIE's Eq. 4).
+
+        f(L) = L^γ / (L^γ + μ^γ) = sigmoid(γ (ln L − ln μ))
+
+    Args:
+        light: Luminances L on [0, 1], of any shape.
+        gamma: The steepness γ, of a shape that broadcasts with it.
+        mu: The luminance μ that becomes 0.5, likewise.
+
+    Example:
+        >>> round(float(naka_rushton(0.6, 1.0, 0.2)), 2)
+        0.75
+    """
     return jax.nn.sigmoid(gamma * (jnp.log(light) - jnp.log(mu)))
 
 
@@ -130,6 +142,15 @@ def fit_naka_rushton(
     before: Shaped[AnyArray, "*batch p"], after: Shaped[AnyArray, "*batch p"]
 ) -> Fit:
     """Fits Eq. 4 to the luminances of the same `p` pixels before and after an operator.
+
+        γ, μ = argmin Σ (naka_rushton(before, γ, μ) − after)²
+
+    Args:
+        before: Luminances of shape (..., p), as uint8, uint16, or float in [0, 1].
+        after: The same pixels of the targets.
+
+    Returns:
+        `gamma`, `mu`, the mean squared `error` and a `status`, each of shape (...).
 
     Example:
         >>> before = np.linspace(0, 1, 100)

@@ -1,4 +1,4 @@
-"""Local variance, the measure of what a denoiser does (CARDIE's Eq. 5)."""
+"""Local variance, the measure of a denoiser's effect (CARDIE's Eq. 5)."""
 
 import functools
 import itertools
@@ -21,6 +21,20 @@ def local_variance(images: Images) -> Float[Array, "*batch"]:
     """The mean variance of luminance, on [0, 1], in the 16×16 windows that tile each image.
 
     Pixels beyond the last whole window are left out; a side under 16 pixels is one window wide.
+
+        v = mean over windows W of  mean_W (L − mean_W L)²
+
+    Args:
+        images: sRGB of shape (..., h, w, 3), as uint8, uint16, or float in [0, 1].
+
+    Returns:
+        The variance of each image, of shape (...).
+
+    Example:
+        >>> stripes = np.zeros((32, 32, 3), np.uint8)
+        >>> stripes[::2] = 255
+        >>> round(float(local_variance(stripes)), 4)
+        0.25
     """
     check_images(images)
     flat = _whole_windows(images.reshape(-1, *images.shape[-3:]))
@@ -30,8 +44,8 @@ def local_variance(images: Images) -> Float[Array, "*batch"]:
 def variance_parts(*images: Shaped[np.ndarray, "h w 3"]) -> list[Float[Array, " images"]]:
     """Terms that add up to the `local_variance` of each of some images of one size.
 
-    Each is that of a tile of a fixed shape, so that no size compiles. They may still be under way:
-    a reader that waited for them would leave its core idle.
+    Each term is from a tile of a fixed shape, so that no new size compiles. The terms may still be
+    under way: a reader that waited for them would leave its core idle.
     """
     if min(images[0].shape[:2]) < WINDOW:
         return [jnp.stack(list(map(local_variance, images)))]
@@ -58,11 +72,9 @@ def _whole_windows(images: ArrayT) -> ArrayT:
 def _window_variances(image: Shaped[Array, "h w 3"]) -> Float[Array, "rows columns"]:
     """The variance within a window's columns, plus that between them."""
     height, width, _ = image.shape
-    bands = image.reshape(-1, min(WINDOW, height), width, 3)
-    rows = [luminance(bands[:, k]) for k in range(bands.shape[1])]
+    bands = luminance(image).reshape(-1, min(WINDOW, height), width)
+    rows = [bands[:, k] for k in range(bands.shape[1])]  # XLA adds slices faster than it reduces.
     means = functools.reduce(jnp.add, rows) / len(rows)
     within = functools.reduce(jnp.add, [jnp.square(row - means) for row in rows]) / len(rows)
-    # As one complex number, both come from a single pass over the pixels.
-    both = jax.lax.optimization_barrier(jax.lax.complex(means, within))
-    both = both.reshape(len(bands), -1, min(WINDOW, width))
-    return both.imag.mean(axis=-1) + both.real.var(axis=-1)
+    windows = len(bands), -1, min(WINDOW, width)
+    return within.reshape(windows).mean(axis=-1) + means.reshape(windows).var(axis=-1)
