@@ -74,7 +74,8 @@ def score_methods(
     images["target"] = [source.targets.get(name, "") for name in images["image"]]
     images["cluster"] = profile.label_measured(measured)
     images["minority"] = images["cluster"].isin(profile.minority)
-    images["scene"] = scenes_of(measured)
+    shared = [images["target"].to_numpy()] if source.targets else []
+    images["scene"] = scenes_of(measured, *shared)
     images["trained_on"] = images["image"].isin(seen)
     values = np.stack([scores[name] for name in images["image"]])
     tables = {n: pd.DataFrame(values[..., i], columns=columns) for i, n in enumerate(scorer.names)}
@@ -106,7 +107,7 @@ def _sample(photo: Photo, target: Image | None) -> Sample:
     """The pixels that give clusters and scenes. A target is picked at its input's size."""
     if target is not None and target.shape != photo.pixels.shape:
         target = take_pixels(target, *map(centres, target.shape[:2], photo.size))
-    return sample_of(photo.pixels, target)
+    return sample_of(photo.pixels, target, photo.mask)
 
 
 def _result(method: Method, name: str, photo: Photo, source: Source) -> Image:

@@ -1,6 +1,5 @@
 """An evaluation's examples: a slider, and each version whole, at full size and as an error map."""
 
-import base64
 import dataclasses
 import io
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,7 @@ from PIL import Image
 from cardie_jax.evaluation.examples import TARGET, Example, View
 from cardie_jax.evaluation.methods import BASELINE
 from cardie_jax.evaluation.metrics import METRICS
-from cardie_jax.report.drawing import picture
+from cardie_jax.report.drawing import data_uri, picture
 from cardie_jax.report.page import Block, Text
 from cardie_jax.report.wording import number
 from cardie_jax.wording import listing
@@ -99,4 +98,4 @@ def _heat(error: Float[np.ndarray, "h w"]) -> UInt8[np.ndarray, "h w 3"]:
 def _jpeg(pixels: UInt8[np.ndarray, "h w 3"], quality: int) -> str:
     """A data URI of the pixels at their own size, with colour at full resolution."""
     Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_uri("image/jpeg", file.getvalue())

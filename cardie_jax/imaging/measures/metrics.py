@@ -236,10 +236,3 @@ def _psnr_of_views(views: list, ends: list, starts: tuple, shape: tuple) -> Floa
     others = errors(*(view[: (count - 1) * size].reshape(-1, size)[:, :middle] for view in views))
     last = squared_error_sum(*(view[(count - 1) * size :][:middle] for view in views))
     return decibels((jnp.append(others, last) + errors(*ends)) / size).reshape(shape[:-3])
-
-
-def score_any_size(output: np.ndarray, target: np.ndarray) -> tuple[float, ...]:
-    """Moved to `tiles`."""
-    from cardie_jax.imaging.measures import tiles
-
-    return tiles.score_any_size(output, target)

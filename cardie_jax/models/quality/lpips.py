@@ -181,7 +181,7 @@ def lpips_any_size(
         for columns in _spans(size[1]):
             start, first, last, stop = np.transpose([rows, columns])
             window = tuple(map(slice, start, stop))
-            padded = list(map(_padded_length, (stop - start).tolist()))
+            padded = [_padded_length(length, model) for length in (stop - start).tolist()]
             wanted = _features(model, pad_to(target[window], *padded), stop - start)
             for index, output in enumerate(outputs):
                 found = _features(model, pad_to(output[window], *padded), stop - start)
@@ -189,9 +189,9 @@ def lpips_any_size(
     return scores
 
 
-def _padded_length(length: int) -> int:
-    """Rounds up by at most an eighth, so that photos of many sizes need few compilations."""
-    step = 1 << (length.bit_length() - 4)
+def _padded_length(length: int, model: Lpips) -> int:
+    """Rounds up for fewer compilations: by an eighth at most, or a sixteenth for the slow VGG."""
+    step = 1 << (length.bit_length() - (5 if model.layers == _LAYERS["vgg"] else 4))
     return -(-length // step) * step
 
 
