@@ -15,6 +15,8 @@ from cardie_jax.harness.workdir import Workdir
 from cardie_jax.tasks.audit import AuditConfig, write_audit
 
 _PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
+_HEIGHT, _WIDTH = 132, 200
+"""The size of the tiles. They do not overlap, so that each is a scene of its own."""
 # How often each light occurs, and its gain on red, green and blue.
 _LIGHTS = {
     "day": (0.45, (1.0, 1.0, 1.0)),
@@ -23,8 +25,8 @@ _LIGHTS = {
     "night": (0.08, (0.08, 0.16, 0.42)),
 }
 _PREFACE = (
-    "This is a demo. Its targets are crops of five photos that scikit-image ships, and its inputs "
-    "are the same crops under simulated light."
+    "This is a demo. Its targets are tiles of five photos that scikit-image ships, and its inputs "
+    "are the same tiles under simulated light."
 )
 
 
@@ -57,11 +59,15 @@ def demo_pairs(count: int) -> Iterator[tuple[str, UInt8[np.ndarray, "h w 3"], np
     """The name, input and target of each pair; the same on every call."""
     folder = Path(str(importlib.resources.files("skimage"))) / "data"
     photos = [read_image(folder / name) for name in _PHOTOS]
+    tiles = [
+        photo[top : top + _HEIGHT, left : left + _WIDTH]
+        for photo in photos
+        for top in range(0, photo.shape[0] - _HEIGHT + 1, _HEIGHT)
+        for left in range(0, photo.shape[1] - _WIDTH + 1, _WIDTH)
+    ]
     rng = np.random.default_rng(0)
     for number in range(count):
-        photo = photos[number % len(photos)]
-        top, left = rng.integers(0, np.subtract(photo.shape[:2], (200, 300)))
-        target = photo[top : top + 200, left : left + 300][:, :: rng.choice([1, -1])]
+        target = tiles[number % len(tiles)][:, :: rng.choice([1, -1])]
         light = rng.choice(list(_LIGHTS), p=[share for share, _ in _LIGHTS.values()])
         gain = np.multiply(_LIGHTS[light][1], rng.uniform(0.85, 1.15), dtype=np.float32)
         yield f"{number:04}_{light}.jpg", np.clip(target * gain, 0, 255).astype(np.uint8), target
