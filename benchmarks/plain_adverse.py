@@ -1,6 +1,6 @@
-"""The adverse study as a competent user would write it with PyTorch and OpenCV.
+"""The adverse study as a competent user would write it with ONNX Runtime, OpenCV and NumPy.
 
-`python -m benchmarks.plain_adverse WEIGHTS FOLDER` sweeps ResNet-18 over a folder.
+`python -m benchmarks.plain_adverse MODEL FOLDER` sweeps ResNet-18's ONNX file over a folder.
 """
 
 import itertools
@@ -10,87 +10,70 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cv2
 import numpy as np
-import safetensors.torch
-import torch
+import onnxruntime
 from PIL import Image
-from torch.nn import functional as F
 
 from benchmarks.plain_functions import equalize, retinex
 
-Weights = dict[str, torch.Tensor]
-
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
-def _veil(x: torch.Tensor, thickness: float) -> torch.Tensor:
-    return (x + thickness) / (x.amax((1, 2, 3), keepdim=True) + thickness)
+def _veil(x: np.ndarray, thickness: float) -> np.ndarray:
+    return (x + thickness) / (x.max() + thickness)
+
+
+def _rain(x: np.ndarray) -> np.ndarray:
+    red, green, blue = cv2.split(x)
+    highlights = cv2.max(cv2.max(red, green), blue) > 0.75
+    return cv2.copyTo(x, highlights.view(np.uint8), 1 - _veil(1 - x, 2))
 
 
 CONDITIONS: list[Callable] = [
     lambda x: x,
     lambda x: x / 8,
-    lambda x: (2 * x).clamp(max=1),
+    lambda x: np.minimum(2 * x, 1),
     lambda x: _veil(x, 10),
-    lambda x: torch.where(x.amax(-1, keepdim=True) > 0.75, x, 1 - _veil(1 - x, 2)),
+    _rain,
 ]
 
 
-def load(path: str | Path) -> Weights:
-    """On the GPU if there is one, and channels last."""
-    weights = safetensors.torch.load_file(path, "cuda" if torch.cuda.is_available() else "cpu")
-    kernels = {k: v for k, v in weights.items() if v.ndim == 4}
-    return weights | {k: v.to(memory_format=torch.channels_last) for k, v in kernels.items()}
+def load(path: str | Path) -> onnxruntime.InferenceSession:
+    """A session whose idle threads leave the cores to the enhancers."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def resnet18(w: Weights, x: torch.Tensor) -> torch.Tensor:
-    """torchvision's network, channels last."""
-
-    def unit(x: torch.Tensor, conv: str, norm: str, stride: int) -> torch.Tensor:
-        kernel = w[f"{conv}.weight"]
-        statistics = (w[f"{norm}.{k}"] for k in ("running_mean", "running_var", "weight", "bias"))
-        return F.batch_norm(F.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2), *statistics)
-
-    x = F.max_pool2d(unit(x.permute(0, 3, 1, 2), "conv1", "bn1", 2).relu_(), 3, 2, 1)
-    for block in (f"layer{stage}.{index}." for stage in range(1, 5) for index in range(2)):
-        stride = 2 if f"{block}downsample.0.weight" in w else 1
-        y = unit(x, f"{block}conv1", f"{block}bn1", stride).relu_()
-        if stride == 2:
-            x = unit(x, f"{block}downsample.0", f"{block}downsample.1", 2)
-        x = unit(y, f"{block}conv2", f"{block}bn2", 1).add_(x).relu_()
-    return F.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"])
+def read(path: Path) -> np.ndarray:
+    """A photo as the paper resizes it."""
+    return np.asarray(Image.open(path).resize((224, 224), Image.Resampling.BILINEAR))
 
 
-@torch.inference_mode()
-def sweep(weights: Weights, folder: Path, batch_size: int) -> np.ndarray:
+def versions(path: Path) -> np.ndarray:
+    """A photo's 15 cells, normalised and channels first."""
+    clean, cells = read(path) / np.float32(255), []
+    for degraded in (condition(clean) for condition in CONDITIONS):
+        levels = (degraded * 255 + 1e-3).astype(np.uint8)
+        cells += [degraded, *(f(levels) / np.float32(255) for f in (equalize, retinex))]
+    planes = cv2.dnn.blobFromImages(cells)
+    planes -= MEAN[:, None, None]
+    planes /= STD[:, None, None]
+    return planes
+
+
+def sweep(session: onnxruntime.InferenceSession, folder: Path) -> np.ndarray:
     """The true class's rank, by cell and image, for the classes 0, 1, 2 and so on."""
-    device = weights["fc.bias"].device
-    mean, std = (torch.tensor(values, device=device) for values in (_MEAN, _STD))
 
-    def read(path: Path) -> np.ndarray:
-        return np.asarray(Image.open(path).resize((224, 224), Image.Resampling.BILINEAR))
+    def ranks(path: Path, truth: int) -> np.ndarray:
+        [logits] = session.run(None, {"x": versions(path)})
+        return (logits > logits[:, [truth]]).sum(1)
 
-    def on_device(images: object) -> torch.Tensor:
-        return torch.from_numpy(np.stack(list(images))).to(device) / 255
-
-    def ranks(x: torch.Tensor, truth: list[int]) -> torch.Tensor:
-        logits = resnet18(weights, (x - mean) / std)
-        return (logits > logits[range(len(truth)), truth][:, None]).sum(1)
-
-    def score(images: list[np.ndarray], truth: list[int]) -> np.ndarray:
-        clean, cells = on_device(images), []
-        for degraded in (condition(clean) for condition in CONDITIONS):
-            levels = (degraded * 255 + 1e-3).byte().cpu().numpy()
-            enhanced = (on_device(pool.map(f, levels)) for f in (equalize, retinex))
-            cells += [ranks(x, truth) for x in (degraded, *enhanced)]
-        return torch.stack(cells).cpu().numpy()
-
-    with ThreadPoolExecutor(min(os.cpu_count(), 16)) as pool:
-        read_ahead, batches = enumerate(pool.map(read, sorted(folder.iterdir()))), []
-        while batch := dict(itertools.islice(read_ahead, batch_size)):
-            batches.append(score(list(batch.values()), [number % 1000 for number in batch]))
-    return np.concatenate(batches, axis=1)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        truths = itertools.cycle(range(1000))
+        return np.stack(list(pool.map(ranks, sorted(folder.iterdir()), truths)), axis=1)
 
 
 if __name__ == "__main__":
-    sweep(load(sys.argv[1]), Path(sys.argv[2]), 32)
+    sweep(load(sys.argv[1]), Path(sys.argv[2]))

@@ -50,7 +50,7 @@ def frame(photo: Shaped[np.ndarray, "h w 3"], how: Framing) -> Framed:
     window, size = _window(photo, how), (how.width, how.height)
     pixels = _place(as_dtype(photo, np.uint8), window, size, (LETTERBOX_GREY,) * 3)
     if (mask := picture_mask(photo)) is not None:
-        mask = _place(mask, window, size, 0)[None]
+        mask = _place(mask * np.uint8(255), window, size, 0)[None] > 127
     elif how.fit == "letterbox":
         left, top, width, height = window
         mask = np.zeros((1, how.height, how.width), bool)

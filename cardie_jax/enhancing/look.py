@@ -10,6 +10,7 @@ in its controls, which makes its gradient cheap and lets a few hundred photos de
 """
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -159,30 +160,29 @@ def statistics(images: Batch, mask: Mask | None = None) -> Float[Array, "batch s
 
     Each is a mean over pixels, or follows from such means, so a sample of the pixels will do.
     """
-    red, green, blue = (images[:, ::3, ::3, channel] for channel in range(3))
+    red, green, blue = unfused(lambda: [images[:, ::3, ::3, channel] for channel in range(3)])
     top = jnp.maximum(jnp.maximum(red, green), blue)
     bottom = jnp.minimum(jnp.minimum(red, green), blue)
     inside = jnp.ones_like(top) if mask is None else mask[:, ::3, ::3].astype(jnp.float32)
     area = jnp.maximum(inside.sum((1, 2), keepdims=True), 1)
 
-    def mean(values: Plane) -> Array:
-        return jnp.einsum("bhw,bhw->b", values, inside, precision="highest")[:, None, None] / area
+    def means(planes: Callable[[], list[Plane]]) -> list[Array]:
+        stored = unfused(lambda: [plane * inside for plane in planes()])
+        return [plane.sum((1, 2), keepdims=True) / area for plane in stored]
 
-    grey = (red + green + blue) / 3
-    centre = mean(grey)
-    spread = jnp.sqrt(mean((grey - centre) * (grey - centre)) + 1e-5)
-
-    def extreme(distance: Plane) -> Array:
-        """A smooth 99.5th percentile, of at most 5 deviations."""
-        powers = jnp.exp(12 * jnp.minimum(distance / spread, 5))
-        return spread * jnp.log(1 + 200 * mean(powers)) / 12
-
-    black = jnp.maximum(centre - extreme(centre - bottom), 0)
-    white = jnp.minimum(centre + extreme(top - centre), 1)
-    casts = [jnp.log((mean(plane) + 0.01) / (centre + 0.01)) for plane in (red, blue)]
-    shares = [mean(jnp.maximum(1 - jnp.abs(5 * top - level), 0)) for level in range(6)]
-    logged = [jnp.log(value + 0.005) for value in (centre, spread, mean(top - bottom), *shares)]
-    return jnp.concatenate([black, white, *casts, *logged], axis=1)[..., 0]
+    *colors, chroma = means(lambda: [red, green, blue, top - bottom])
+    centre = (colors[0] + colors[1] + colors[2]) / 3
+    spread = jnp.sqrt(means(lambda: [jnp.square((red + green + blue) / 3 - centre)])[0] + 1e-5)
+    shares = means(lambda: [jnp.maximum(1 - jnp.abs(5 * top - level), 0) for level in range(6)])
+    # Smooth 99.5th percentiles of the distances below and above the mean, up to 5 deviations.
+    tails = means(
+        lambda: [jnp.exp(12 * jnp.minimum(d / spread, 5)) for d in (centre - bottom, top - centre)]
+    )
+    below, above = (spread * jnp.log(1 + 200 * tail) / 12 for tail in tails)
+    levels = _clip(centre - below), _clip(centre + above)
+    casts = [jnp.log((color + 0.01) / (centre + 0.01)) for color in colors[::2]]
+    logged = [jnp.log(value + 0.005) for value in (centre, spread, chroma, *shares)]
+    return jnp.concatenate([*levels, *casts, *logged], axis=1)[..., 0]
 
 
 def _map_colors(planes: list[Plane], controls: list[Array], levels: list[Array]) -> list[Plane]:

@@ -26,8 +26,8 @@ _MIN_GAIN = 0.002
 """A split must raise the mean reward by this much."""
 _MARGIN = 0.01
 """An enhancer must raise a leaf's mean reward by this much, or its images are left alone."""
-_CAUTION = 1.5
-"""It must do so by this many 95% margins too, since the leaf was chosen for its gain."""
+_COMPARISONS = 20
+"""A leaf was chosen for its gain, so its interval is widened as for this many independent tries."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -167,8 +167,8 @@ def fit_router(
     def choice(rows: np.ndarray) -> str:
         gains = statistics[rows] - statistics[rows][:, [names.index(NONE)]]
         best = int(gains.sum(axis=0).argmax())
-        mean, low, _ = mean_interval(gains[:, best], scenes[rows])
-        return names[best] if low is not None and mean > _CAUTION * (mean - low) else NONE
+        gain = mean_interval(gains[:, best], scenes[rows], _COMPARISONS)
+        return names[best] if gain.mean > 0 and gain.excludes_zero else NONE
 
     chosen = [choice(index == leaf) for leaf in range(len(leaves))]
     return Router.unchanging() if set(chosen) == {NONE} else Router(leaves, chosen)

@@ -16,12 +16,10 @@ from cardie_jax.report.wording import (
     skipped_findings,
     skipped_section,
 )
-from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, SweepTables
+from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, SMALLEST_CLUSTER, SweepTables
 from cardie_jax.wording import count, listing
 
 _METRICS = {"top1": "top-1", "map": "mAP"}
-NAMED_CLUSTER = 10
-"""A cluster with fewer images is too noisy to be named in a finding."""
 
 
 class Standing:
@@ -159,7 +157,7 @@ def _idealised(model: Standing, conditions: Sequence[str]) -> str:
 
 def cluster_findings(model: Standing) -> list[str]:
     """The kinds of light with the lowest and the highest score, if there are two to compare."""
-    rows = model.clusters.xs(NONE, level="enhancer").query(f"images >= {NAMED_CLUSTER}")
+    rows = model.clusters.xs(NONE, level="enhancer").query(f"images >= {SMALLEST_CLUSTER}")
     if rows["score"].nunique() < 2:
         return []
     low, high = (

@@ -7,7 +7,6 @@ import numpy as np
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.data.labelled_sets import LabelledSet
 from cardie_jax.report.adverse import (
-    NAMED_CLUSTER,
     Standing,
     chance_finding,
     cluster_findings,
@@ -20,7 +19,7 @@ from cardie_jax.report.adverse_pictures import before_and_after, example
 from cardie_jax.report.page import Gallery, Page, Section, Text
 from cardie_jax.report.wording import skipped_findings, skipped_section
 from cardie_jax.robustness.grid import Grid
-from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, Cell, SweepTables
+from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, SMALLEST_CLUSTER, Cell, SweepTables
 from cardie_jax.robustness.tuning import Tuning
 from cardie_jax.wording import count, listing
 
@@ -84,7 +83,7 @@ def _details(tuning: Tuning, model: Standing) -> list[str]:
             f"The best other enhancer, {rivals.idxmax()}, gives {theirs.value:.1f}%; the "
             f"difference to the {name} is {points(ours.minus(theirs))}."
         )
-    rows = model.clusters.xs(name, level="enhancer").query(f"images >= {NAMED_CLUSTER}")
+    rows = model.clusters.xs(name, level="enhancer").query(f"images >= {SMALLEST_CLUSTER}")
     helped = [
         f"{cluster} ({row['change']:+.1f})"
         for cluster, row in rows.sort_values("change", ascending=False).iterrows()

@@ -15,6 +15,8 @@ from cardie_jax.imaging.operators.conditions import ORIGINAL
 from cardie_jax.imaging.operators.enhancers import NONE
 
 ROUTER, MEAN = "router", "mean"
+SMALLEST_CLUSTER = 10
+"""A cluster with fewer images is too noisy for a finding or a decision."""
 _JACKKNIFE_GROUPS = 20
 _USELESS_MAP, _USELESS_TOP1 = 1, 5
 """Wrong labels reach these percentages by luck, or because neighbouring classes look alike."""
@@ -54,10 +56,10 @@ class Score(NamedTuple):
     samples: Float[np.ndarray, " n"]
     groups: Int[np.ndarray, " n"]
 
-    def minus(self, other: "Score") -> Estimate:
+    def minus(self, other: "Score", comparisons: int = 1) -> Estimate:
         """The change from another score of the same images, with its paired interval."""
         change, differences = self.value - other.value, self.samples - other.samples
-        mean, low, high = mean_interval(differences, self.groups)
+        mean, low, high = mean_interval(differences, self.groups, comparisons)
         if low is None or high is None:
             return Estimate(change, None, None)
         return Estimate(change, change + low - mean, change + high - mean)
@@ -142,10 +144,10 @@ class Sweep:
         values, samples, groups = zip(*(self.scores(cell)[metric] for cell in cells), strict=True)
         return Score(float(np.mean(values)), np.mean(samples, axis=0), groups[0])
 
-    def gain(self, cells: Sequence[Cell]) -> Estimate:
+    def gain(self, cells: Sequence[Cell], comparisons: int = 1) -> Estimate:
         """The mean change in top-1 or mAP that the enhancers of `cells` make."""
         plain = [cell._replace(enhancer=NONE) for cell in cells]
-        return self.mean_score(cells).minus(self.mean_score(plain))
+        return self.mean_score(cells).minus(self.mean_score(plain), comparisons)
 
     def at_chance(self, model: str, output_count: int) -> bool:
         """Whether a model only guesses on the original images, whatever the enhancer."""

@@ -142,6 +142,8 @@ class SweepSettings(Settings):
     operator of enhance, such as a look.json or a training's workdir."""
     network: Any = ""
     """Your own network, as file.py:Name, if an enhancer is a workdir that trained it."""
+    scenes: str = path_field()
+    """Your own scenes, which join those found, as in audit: a CSV file or a regular expression."""
     seed: int = 0
     """With an image's name, decides its night and its haze. It also deals the folds."""
     reuse: str = path_field(affects_results=False)

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from cardie_jax.analysis.scenes import join_groups
+from cardie_jax.auditing.scenes import CurationSettings
 from cardie_jax.auditing.survey import survey
 from cardie_jax.data.labelled_sets import LabelledSet
 from cardie_jax.errors import require
@@ -91,9 +93,12 @@ def run_sweep(
     grid: Grid, images: LabelledSet, settings: SweepSettings, workdir: Workdir | None
 ) -> tuple[Sweep, pd.DataFrame]:
     """The sweep and the rows of skipped.csv. Only the lead process returns."""
+    curation = CurationSettings(scenes=settings.scenes)
+    own = pd.Series(curation.own_scenes(pd.Series(images.names), images.folder), images.names)
     names, records, failed = score_grid(grid, images, settings, workdir)
     truths = [images.labels.truths[name] for name in names]
     groups = _groups(images, names, settings, workdir.cache("survey") if workdir else Cache(None))
+    groups["scene"] = join_groups(groups["scene"].to_numpy(), own[names].to_numpy())
     return Sweep(groups, truths, records), skipped_table(images.labels.skipped + failed)
 
 

@@ -23,15 +23,12 @@ from cardie_jax.harness.workdir import Workdir
 from cardie_jax.robustness.grid import Grid
 from cardie_jax.robustness.objectives import draw_examples
 from cardie_jax.robustness.remedies import BATCH, LookRemedy, NormsRemedy, Remedy, descend
-from cardie_jax.robustness.results import NONE, ORIGINAL, Cell, CellScores, Sweep
+from cardie_jax.robustness.results import NONE, ORIGINAL, SMALLEST_CLUSTER, Cell, CellScores, Sweep
 from cardie_jax.robustness.settings import SweepSettings, TuneSettings
 from cardie_jax.robustness.sweeping import score_grid
 
 _SAMPLES = 64
 """The number of examples by which a look's statistics are standardised."""
-_CAUTION = 1.5
-"""A part of the set is harmed if it loses this many 95% margins: there are many parts."""
-_SMALLEST_CLUSTER = 10
 
 
 class Tuning(NamedTuple):
@@ -159,14 +156,11 @@ def _with_folds(
 
 
 def _harms(sweep: Sweep, cells: Sequence[Cell]) -> dict[str, Estimate]:
-    changes = {f"the condition {cell.condition}": sweep.gain([cell]) for cell in cells}
+    """The parts of the set whose loss is clear, by intervals that hold together at 95%."""
+    parts = {f"the condition {cell.condition}": (sweep, cell) for cell in cells}
     clusters, original = sweep.images["cluster"], cells[0]._replace(condition=ORIGINAL)
     for name, size in clusters.value_counts().items():
-        if _SMALLEST_CLUSTER <= size < len(clusters):
-            part = sweep.subset((clusters == name).to_numpy())
-            changes[f"the cluster {name}"] = part.gain([original])
-    return {
-        part: change
-        for part, change in changes.items()
-        if change.high is not None and -change.mean > _CAUTION * (change.high - change.mean)
-    }
+        if SMALLEST_CLUSTER <= size < len(clusters):
+            parts[f"the cluster {name}"] = sweep.subset((clusters == name).to_numpy()), original
+    changes = {name: part.gain([cell], len(parts)) for name, (part, cell) in parts.items()}
+    return {name: c for name, c in changes.items() if c.mean < 0 and c.excludes_zero}

@@ -24,4 +24,4 @@ def test_black_bars_are_masked_in_a_batch_with_whole_photos(photo):
     barred = np.pad(photo, ((0, 0), (150, 150), (0, 0)))
     mask = Framed.joined([frame(p, Framing("stretch", 8, 8)) for p in (photo, barred)]).mask
     assert mask[0].all()
-    assert mask[1, 3].tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
+    assert mask.view(np.uint8)[1, 3].tolist() == [0, 0, 1, 1, 1, 1, 0, 0]

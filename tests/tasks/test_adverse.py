@@ -5,11 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cardie_jax.enhancing.router import Router
 from cardie_jax.errors import UserError
 from cardie_jax.files.writing import write_bytes
 from cardie_jax.models.recognition import resnet
 from cardie_jax.robustness.grid import Grid
 from cardie_jax.tasks.adverse import adverse
+from cardie_jax.tasks.route import route
 from tests.support import ROUTER_V1, cardie, flat, save
 from tests.tasks.labelled import (
     box_model,
@@ -198,3 +200,50 @@ def test_yolov5n_finds_cocos_objects(data):
     result = adverse(data / "coco/val2017", **coco, conditions="fog", enhancers="", limit=8)
     clear, foggy = result.results["map"]
     assert clear > 25 > foggy
+
+
+def test_labels_that_are_not_the_models_classes_get_a_cause_and_no_advice(folders):
+    wrong = {"classes": "green,red,blue", "conditions": "dark", "enhancers": "equalize"}
+    [finding] = adverse(folders, **TINT, **wrong).report().findings
+    assert "no better than chance" in finding and "class_map" in finding
+
+
+def test_the_users_scenes_count_once(folders):
+    plain = {"conditions": "none", "enhancers": "none"}
+    assert adverse(folders, **TINT, **plain, scenes="(.*)/").images["scene"].nunique() == 3
+
+
+def test_a_detectors_classes_must_be_named_if_their_order_is_in_doubt(tmp_path):
+    settings = {"models": {"box": box_model}, "conditions": "none", "enhancers": "none"}
+    settings |= {"size": (128, 256), **coco_set(tmp_path)}
+    with pytest.raises(UserError, match="classes"):
+        adverse(**settings)
+    with pytest.raises(UserError, match="scores 2 classes, but 80"):
+        adverse(**settings, classes="coco")
+    assert adverse(**settings, classes="car,person").results["map"].item() == 0
+
+
+def test_a_router_of_the_users_functions_is_fitted_saved_and_loaded(tmp_path):
+    def lift(images):
+        return np.minimum(np.asarray(images) / 32, 1)
+
+    own = {**TINT, "conditions": "dark", "enhancers": {"lift": lift}}
+    result = route(
+        class_folders(tmp_path / "in", 8), **own, folds=4, batch_size=12, workdir=tmp_path / "run"
+    )
+    assert result.results.set_index(CELL)["top1"]["dark", "router"] == 100
+    assert "iframe" in result._repr_html_()
+    with pytest.raises(UserError, match="your function 'lift'"):
+        Router.load(tmp_path / "run")
+    dim = flat((20, 5, 5))
+    np.testing.assert_array_equal(
+        Router.load(tmp_path / "run", {"lift": lift})(dim), flat((159, 40, 40))
+    )
+
+
+def test_images_that_a_router_was_fitted_on_are_set_apart(folders, tmp_path):
+    own = {**TINT, "conditions": "dark", "enhancers": "equalize"}
+    route(folders, **own, folds=2, limit=8, batch_size=4, workdir=tmp_path)
+    result = adverse(folders, **own, batch_size=4, router=tmp_path / "router.json")
+    assert {*result.results["images"]} == {4}
+    assert "the scenes of 8 images" in result.report().preface

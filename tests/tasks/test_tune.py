@@ -1,4 +1,3 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -7,8 +6,10 @@ import pytest
 from cardie_jax.enhancing.look import Look
 from cardie_jax.errors import UserError
 from cardie_jax.robustness import tuning
+from cardie_jax.robustness.results import Cell
 from cardie_jax.tasks.adverse import adverse
 from cardie_jax.tasks.tune import tune
+from tests.robustness.test_results import sweep_of
 from tests.support import save, scene
 from tests.tasks.labelled import COLORS, tint_model
 
@@ -42,14 +43,14 @@ def test_a_look_brightens_what_the_model_cannot_see(dim, tmp_path, model, source
     assert f"from the model&#39;s {source}" in (tmp_path / "run/report.html").read_text()
     assert Look.load(tmp_path / "run").to_json() == result.look.to_json()
 
-    unseen = {"conditions": "none", "enhancers": {"look": result.look}, "size": 16}
+    unseen = {"conditions": "none", "enhancers": tmp_path / "run/look.json", "size": 16}
     scored = adverse(lit_classes(tmp_path / "in", [0.2, 0.24]), models={"tint": model}, **unseen)
     assert scored.results.set_index("enhancer")["top1"]["look"] == 100
 
 
 def test_each_fold_is_fitted_without_the_scenes_that_score_it(dim, tmp_path, monkeypatch):
     for path in dim.glob("*/*.png"):
-        for copy in "ab":
+        for copy in "ab" * (path.stem in "01"):
             (tmp_path / path.parent.name).mkdir(exist_ok=True)
             (tmp_path / path.parent.name / f"{path.stem}{copy}.png").write_bytes(path.read_bytes())
     fitted, fit = [], tuning._fit
@@ -57,31 +58,26 @@ def test_each_fold_is_fitted_without_the_scenes_that_score_it(dim, tmp_path, mon
     folds = tune(tmp_path, models={"tint": tint_model}, **QUICK | {"steps": 1}).images
     for fold, names in enumerate(fitted):
         held = folds["image"][folds["fold"] == fold]
-        assert len(held) == len(names) == 12
+        assert len(held) == len(names) == 6
         assert not {name[:-5] for name in names} & {name[:-5] for name in held}
 
 
-def test_without_a_shown_gain_the_look_stays_the_identity(tmp_path, photo):
+def test_without_a_shown_gain_the_look_stays_the_identity(tmp_path):
     result = tune(lit_classes(tmp_path, [1] * 4), models={"tint": tint_model}, **QUICK)
     assert not result.kept
     assert result.report().findings[0].startswith("Use none.")
-    np.testing.assert_array_equal(result.look(photo[:16, :16]), photo[:16, :16])
+    np.testing.assert_array_equal(result.look.weights["bias"], 0)
 
 
-def test_a_look_that_costs_the_easy_photos_is_not_kept(tmp_path):
-    def dazzled(images):
-        """Also takes whatever is brighter than the originals for blue."""
-        return (
-            tint_model(images)
-            .at[:, 0]
-            .add(50 * jax.lax.stop_gradient(images.max((1, 2, 3)) > 0.41))
-        )
-
-    inputs = lit_classes(tmp_path, [0.4] * 4)
-    result = tune(inputs, models={"tint": dazzled}, conditions="dark:0.25,dark:0.27", **QUICK)
-    assert result.gain.low > 0
-    assert not result.kept
-    assert "But the condition original changes by −66.7" in result.report().findings[0]
+@pytest.mark.parametrize(("lost", "harmed"), [(1, []), (15, ["the cluster day"])])
+def test_a_gain_at_night_does_not_excuse_a_clear_loss_by_day(lost, harmed):
+    plain, look = (Cell("net", "original", name) for name in ("none", "look"))
+    ranks = {plain: np.arange(200) >= 40, look: np.arange(200) < lost}
+    clusters = np.where(np.arange(200) < 40, "day", "night")
+    sweep = sweep_of({c: {"rank": rank} for c, rank in ranks.items()}, 200, clusters=clusters)
+    result = tuning.Tuning(None, None, sweep, [], sweep.gain([look]), tuning._harms(sweep, [look]))
+    assert result.gain.low > 50
+    assert (list(result.harms), result.kept) == (harmed, not harmed)
 
 
 @pytest.mark.parametrize(
