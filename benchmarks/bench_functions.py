@@ -1,7 +1,10 @@
 """The other public functions on a CPU, on one photo, on a batch and on 12 megapixels."""
 
+import dataclasses
 import functools
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import hdbscan
 import jax
@@ -13,6 +16,7 @@ import cardie_jax as cardie
 from benchmarks import plain_audit, plain_functions
 from benchmarks.harness import Row, Timing, time_call
 from benchmarks.photos import folder, make_pairs
+from cardie_jax.enhancing.operators import load_operator
 from cardie_jax.files.parallel import thread_map
 from cardie_jax.imaging.operators.conditions import CONDITIONS
 from cardie_jax.imaging.operators.enhancers import ENHANCERS
@@ -20,6 +24,9 @@ from cardie_jax.models.restoration.restorers import build_restorer
 from tests.parity import torch_networks
 
 SIZES = {"one photo": (1, (321, 481)), "32 photos": (32, (321, 481)), "12 MP": (1, (3000, 4000))}
+_TARGETS = dict.fromkeys(["auto_levels", "auto_gamma", "clahe", "psnr"], (0.5, 1)) | {
+    "retinex": (4, 10)
+}
 _OF_PAIRS = "psnr", "ssim"
 _OTHERS = "reinhard", "reinhard_devlin", "add_noise", "luminance", "features", "local_variance"
 
@@ -34,7 +41,29 @@ def arrays() -> Iterator[Row]:
                 ours = functools.partial(ours, jax.random.split(jax.random.key(0), count))
             timing = time_call(functools.partial(ours, *args))
             theirs = _fastest_loop(getattr(plain_functions, name), args)
-            yield Row(f"`{name}`, {size}", "OpenCV, NumPy", timing, theirs)
+            targets = _TARGETS.get(name, (None, None)) if size != "one photo" else (None, None)
+            yield Row(f"`{name}`, {size}", "OpenCV, NumPy", timing, theirs, *targets)
+
+
+def color_mappings() -> Iterator[Row]:
+    """Frames of 1080p in memory, as `enhance` renders a video. FFmpeg gets a table of 33³ nodes."""
+    frames = make_pairs(4, (1080, 1920))[0]
+    look = cardie.Look.identity(jax.random.key(0), (640, 640), local=False)
+    look = dataclasses.replace(look, weights=look.weights | {"bias": look.weights["bias"] + 0.1})
+    cube = cardie.Cube.fit(lambda colors: np.asarray(look(colors[None]))[0], 33)
+    with tempfile.NamedTemporaryFile(suffix=".cube") as file:
+        Path(file.name).write_bytes(cube.to_bytes())
+        filters = [plain_functions.lut3d(file.name, frames[0].shape, way) for way in (False, True)]
+    theirs = min(time_call(lambda f=f: list(map(f, frames))) for f in filters).per(len(frames))
+    for work, model, targets in (
+        ("`curves`", build_restorer("curves"), (2, 4)),
+        ("A look without its filter", look, (2, 4)),
+        ("A .cube file", cube, (None, None)),
+    ):
+        operator = load_operator(model)
+        render = functools.partial(operator.render, operator.decide(frames[0]))
+        ours = time_call(lambda render=render: list(map(render, frames))).per(len(frames))
+        yield Row(f"{work}, a frame of 1080p", "FFmpeg's `lut3d`", ours, theirs, *targets)
 
 
 def reading() -> Iterator[Row]:
@@ -85,7 +114,7 @@ def tables() -> Iterator[Row]:
     )
 
 
-BENCHMARKS = [arrays, reading, restoring, tables]
+BENCHMARKS = [arrays, color_mappings, reading, restoring, tables]
 
 
 def _fastest_loop(function: Callable, args: np.ndarray) -> Timing:

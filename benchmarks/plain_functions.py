@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable
+from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 
@@ -125,6 +127,25 @@ def ssim(output: np.ndarray, target: np.ndarray) -> float:
 
     convention = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": -1}
     return structural_similarity(output, target, **convention)
+
+
+def lut3d(cube: str, shape: tuple[int, ...], planar: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """FFmpeg's filter, in its own threads. Its vector code needs frames in 16-bit planes."""
+    graph = av.filter.Graph()
+    size = {"height": shape[0], "width": shape[1]}
+    graph.link_nodes(
+        graph.add_buffer(**size, format="rgb24", time_base=Fraction(1)),
+        graph.add("format", "gbrp16le" if planar else "rgb24"),
+        graph.add("lut3d", file=cube),
+        graph.add("format", "rgb24"),
+        graph.add("buffersink"),
+    ).configure()
+
+    def apply(image: np.ndarray) -> np.ndarray:
+        graph.push(av.VideoFrame.from_numpy_buffer(image, format="rgb24"))
+        return graph.pull().to_ndarray()
+
+    return apply
 
 
 @functools.cache

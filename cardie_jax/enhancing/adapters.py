@@ -211,14 +211,19 @@ class FunctionOperator(Operator):
     """A function of a batch. It gets `keys` first, and `mask`, if it has such parameters.
 
     Args:
-        bounded: Whether the function is known to need no more memory than its input and output.
+        limit: The most pixels in a photo, since the function sees it whole.
     """
 
     def __init__(
-        self, name: str, fingerprint: str, function: Callable, seed: int = 0, bounded: bool = False
+        self,
+        name: str,
+        fingerprint: str,
+        function: Callable,
+        seed: int = 0,
+        limit: float = MAX_WHOLE_PIXELS,
     ) -> None:
         super().__init__(name, fingerprint)
-        self._function, self._seed, self._bounded = function, seed, bounded
+        self._function, self._seed, self._limit = function, seed, limit
         parameters = inspect.signature(function).parameters
         self._takes_keys, self._takes_mask = "keys" in parameters, "mask" in parameters
         self.graph = None if self._takes_keys else function
@@ -227,8 +232,7 @@ class FunctionOperator(Operator):
         self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
     ) -> Image:
         height, width = image.shape[:2]
-        if not self._bounded:
-            _check_whole(self.name, image)
+        _check_size(self.name, image, self._limit)
         images, masks = image[None], None if mask is None else mask[None]
         if self._takes_mask and height * width <= _LARGE:
             images, masks = _padded(image, mask)
@@ -276,7 +280,7 @@ class OnnxOperator(Operator):
         self._model, self._turn = model, threading.Lock()
 
     def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
-        _check_whole(self.name, image)
+        _check_size(self.name, image, MAX_WHOLE_PIXELS)
         top = white(image.dtype)
         with self._turn:
             result = self._model(image[None] / np.float32(top))[0]
@@ -326,9 +330,10 @@ def _keep_outside(result: Image, image: Image, mask: Picture) -> Image:
     return result if mask is None else np.where(mask[..., None], result, image)
 
 
-def _check_whole(name: str, image: Image) -> None:
+def _check_size(name: str, image: Image, limit: float) -> None:
+    height, width, _ = image.shape
     require(
-        image.size // 3 <= MAX_WHOLE_PIXELS,
-        f"{name} takes photos of up to {MAX_WHOLE_PIXELS // 10**6} megapixels, not "
-        f"{image.shape[1]}×{image.shape[0]}: shrink the photo first.",
+        height * width <= limit,
+        f"{name} takes photos of up to {limit / 1e6:.0f} megapixels, not {width}×{height}: shrink "
+        "the photo first.",
     )

@@ -160,7 +160,7 @@ def operator_to_cube(
         photos: Gives the photos and their masks, of one dtype, each time that it is called. An
             operator that is not adaptive needs none.
         side: The nodes along each axis; 0 takes the first of `CUBE_SIDES` that is close enough
-            on the colours of the photos or, without photos, on all colours.
+            on all colours or, if the operator adapts to the photos, on theirs.
     """
     decisions, present = [], np.zeros((256,) * 3, bool)
     for photo, mask in photos():
@@ -180,7 +180,10 @@ def operator_to_cube(
     for nodes in [side] if side else CUBE_SIDES:
         cube = Cube.fit(mapping, nodes)
         table = load_operator(cube)
-        if all(error <= CUBE_TOLERANCE for error in errors([seen] if len(seen) else _all_colors())):
+        if all(
+            error <= CUBE_TOLERANCE
+            for error in errors([seen] if operator.adaptive else _all_colors())
+        ):
             break
     gaps = [_difference(table(p, mask=mask), operator(p, mask=mask)) for p, mask in photos()]
     error, photo_error = max(errors(_all_colors())), max(gaps, default=None)

@@ -3,6 +3,7 @@
 `enhance`, `adverse`, `route` and `export` all get their operators from `load_operator`.
 """
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ from cardie_jax.imaging.operators.patches import Decision
 
 __all__ = ["Decision", "Operator", "built_in_names", "is_built_in", "load_operator"]
 
+_MAX_REALISTIC_PIXELS = 32_000_000
+"""`night` and `haze` take 120 bytes a pixel. The paper's conditions take only their result."""
 _NOISES = "noise", "noise_harder"
 _FILES = "the workdir of a training run, or a router.json, look.json, .cube or .onnx file"
 
@@ -92,7 +95,8 @@ def _built_in(name: str, seed: int, harder: Collection[str] | None) -> Operator:
         return NoiseOperator(name, digest((seed, harder is None or sorted(harder))), seed, harder)
     function = condition(name)
     fingerprint = digest((function.func.__name__, function.keywords, seed))
-    return FunctionOperator(name, fingerprint, function, seed, function.func in CONDITIONS.values())
+    limit = math.inf if function.func in CONDITIONS.values() else _MAX_REALISTIC_PIXELS
+    return FunctionOperator(name, fingerprint, function, seed, limit)
 
 
 def _from_path(path: Path, network: Any) -> Operator:

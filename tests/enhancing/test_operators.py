@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import cardie_jax as cardie
-from cardie_jax.enhancing import adapters
 from cardie_jax.enhancing.onnx_conversion import to_onnx
 from cardie_jax.enhancing.operators import load_operator
 from cardie_jax.errors import UserError
@@ -61,7 +60,7 @@ def test_a_fingerprint_follows_the_content(tmp_path):
 
 
 def test_a_look_in_patches_equals_the_whole(photo, monkeypatch):
-    monkeypatch.setattr(patches, "_largest_patch", lambda reach: (128, 192))
+    monkeypatch.setattr(patches, "_patch_shape", lambda *_: (128, 192))
     look = random_look(local=True)
     expected = np.asarray(look(photo), int)
     np.testing.assert_allclose(load_operator(look)(photo), expected, atol=1)
@@ -87,10 +86,10 @@ def test_noise_in_parts_keeps_its_variance_and_does_not_repeat(monkeypatch):
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.02
 
 
-@pytest.mark.parametrize("entry", ["night", lambda images: images])
-def test_an_operator_that_needs_the_whole_photo_refuses_a_huge_one(entry):
+@pytest.mark.parametrize(("entry", "limit"), [("night", 32), (lambda images: images, 64)])
+def test_an_operator_that_needs_the_whole_photo_refuses_a_huge_one(entry, limit):
     huge = np.broadcast_to(np.uint8(0), (17_000, 17_000, 3))
-    with pytest.raises(UserError, match=f"{adapters.MAX_WHOLE_PIXELS // 10**6} megapixels"):
+    with pytest.raises(UserError, match=f"{limit} megapixels"):
         load_operator(entry)(huge)
 
 

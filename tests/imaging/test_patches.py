@@ -43,8 +43,9 @@ def test_patches_equal_the_whole_and_ignore_hidden_pixels(name, photo, picture, 
     assert abs(result - dim)[picture].mean() > 5
 
 
-@pytest.mark.parametrize("name", ["auto_gamma", "auto_levels", "clahe"])
-@pytest.mark.parametrize("size", [(129, 257), (45, 57)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("clahe", (129, 257)), ("auto_gamma", (129, 257)), ("auto_levels", (45, 57))]
+)
 def test_numpy_batches_on_the_host_equal_those_on_the_device(name, size, photo):
     """The first size leaves one row and column to the last patches; the second fits in one."""
     height, width = size

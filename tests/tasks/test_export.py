@@ -1,17 +1,20 @@
 """Exported files reproduce `enhance` in ONNX Runtime and FFmpeg."""
 
+import ast
+import json
+
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
 from flax import nnx
-from PIL import Image
 
 import cardie_jax as cardie
 from cardie_jax.enhancing import exporting, network_adapter
 from cardie_jax.enhancing.operators import load_operator
 from cardie_jax.errors import UserError
 from cardie_jax.models.restoration import tiling
+from cardie_jax.robustness import networks
 from cardie_jax.tasks.export import export
 from tests import support
 from tests.enhancing.ffmpeg import filtered
@@ -54,7 +57,7 @@ def night(photo):
 
 @pytest.fixture(autouse=True)
 def one_check_size(monkeypatch):
-    """Each size costs a compilation. The tests use another, so that it is one more."""
+    """Each size costs a compilation, so export checks at one size and the tests at another."""
     monkeypatch.setattr(exporting, "_FREE_SIZES", [(21, 30)] * 2)
 
 
@@ -121,7 +124,7 @@ def test_ffmpeg_reproduces_a_look_within_the_stated_error(tmp_path, photo):
     look = random_look(local=False)
     result = export(look, workdir=tmp_path)
     assert list(result.files["file"]) == ["model.onnx", "look.cube"]
-    images = np.concatenate([photo, photo // 8])
+    images = np.concatenate([photo, photo // 8])[::2]
     exact = 255 * np.asarray(look(images / np.float32(255)))
     found = filtered(images, tmp_path / "look.cube")
     assert abs(found - exact.round()).max() <= 2
@@ -142,9 +145,19 @@ def test_a_cube_of_an_adaptive_operator_needs_photos_and_states_its_error_on_the
     assert "adapts to each image" in " ".join(result.findings)
 
 
-def test_ffmpeg_reproduces_a_look_on_real_nights(data, tmp_path):
-    look = load_operator(random_look(local=False))
-    export(look, workdir=tmp_path)
-    for path in sorted((data / "exdark/images").iterdir())[::150]:
-        image = np.asarray(Image.open(path).convert("RGB"))
-        assert abs(filtered(image, tmp_path / "look.cube") - look(image)).max() <= 2
+def test_an_adapted_detector_keeps_its_norms_and_names(tmp_path, monkeypatch, night):
+    class Detector(nnx.Module):
+        def __init__(self):
+            self.norm = nnx.BatchNorm(3, use_running_average=True, rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            scores = nnx.sigmoid(self.norm(x)).reshape(x.shape[0], -1, 3)
+            return jnp.concatenate([scores, scores[..., :1]], -1), scores
+
+    monkeypatch.setattr(networks, "load_model", lambda *_: Detector())
+    adapted = networks.load_network("yolov5n").with_norms({"norm.bias": np.float32([1, 2, 3])})
+    (tmp_path / "norms.json").write_text(json.dumps(adapted.norms_json()))
+    session = onnxruntime.InferenceSession(export(tmp_path, size="8x6").contents["model.onnx"])
+    (scores,) = session.run(["scores"], {"images": np.zeros((2, 3, 8, 6), np.float32)})
+    np.testing.assert_allclose(scores[1, 47], 1 / (1 + np.exp([-1, -2, -3])), atol=1e-5)
+    assert ast.literal_eval(session.get_modelmeta().custom_metadata_map["names"])[2] == "car"

@@ -203,7 +203,8 @@ class Enhancer(abc.ABC):
         if mask is not None:
             mask = np.broadcast_to(mask, images.shape[:-1]).astype(bool)
         results = aligned_empty(images.shape, images.dtype)
-        small = math.prod(images.shape[-3:-1]) <= math.prod(_largest_patch(self.reach))
+        height, width = images.shape[-3:-1]
+        small = height * width <= math.prod(_patch_shape(height, width, self.reach))
 
         def enhance(index: tuple[int, ...]) -> None:
             image, picture = images[index], None if mask is None else mask[index]
@@ -258,19 +259,16 @@ def _spans(length: int, side: int, reach: int) -> Iterator[_Span]:
         done = stop
 
 
-def _largest_patch(reach: int | None) -> tuple[int, int]:
-    """Large enough that the overlap adds at most a fifth to the work along each axis."""
+def _patch_shape(height: int, width: int, reach: int | None) -> tuple[int, int]:
+    """One of a few shapes. A wide reach takes large patches, since their overlap is wasted work."""
     pixels = _PIXELS if on_cpu() else 32 * _PIXELS
     if reach is None:
-        return 1, pixels
-    least = bucket(12 * reach, 1)
-    return max(pixels // _WIDTH, least), max(_WIDTH, least)
-
-
-def _patch_shape(height: int, width: int, reach: int | None) -> tuple[int, int]:
-    tallest, widest = _largest_patch(reach)
-    narrowest = 64 * _ROW if reach is None else 256
-    return min(bucket(height), tallest), min(bucket(width, narrowest), widest)
+        return 1, min(bucket(height * width, 64 * _ROW), pixels)
+    height, width = bucket(height), bucket(width)
+    if max(height, width) <= 28 * reach:
+        return height, width
+    least = bucket(6 * reach, 1)
+    return min(height, max(pixels // _WIDTH, least)), min(width, max(_WIDTH, least))
 
 
 @functools.partial(unsplit_jit, static_argnums=0)
