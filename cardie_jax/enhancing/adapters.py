@@ -210,6 +210,8 @@ class LookOperator(Operator):
 class FunctionOperator(Operator):
     """A function of a batch. It gets `keys` first, and `mask`, if it has such parameters.
 
+    Like our array functions, it gets pixels in their own dtype. Its `graph` gives it 8 bits.
+
     Args:
         limit: The most pixels in a photo, since the function sees it whole.
     """
@@ -226,7 +228,8 @@ class FunctionOperator(Operator):
         self._function, self._seed, self._limit = function, seed, limit
         parameters = inspect.signature(function).parameters
         self._takes_keys, self._takes_mask = "keys" in parameters, "mask" in parameters
-        self.graph = None if self._takes_keys else function
+        if not self._takes_keys:
+            self.graph = lambda images: function(convert(images, np.uint8))
 
     def render(
         self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
@@ -250,6 +253,10 @@ class FunctionOperator(Operator):
             result.shape == images.shape,
             f"{self.name} made {result.shape} of {images.shape}: it must keep the shape.",
         )
+        if white(images.dtype) > white(result.dtype) == 1:
+            _check_scale(
+                self.name, result, f"divide its {images.dtype} input by {white(images.dtype)}"
+            )
         if self._takes_mask or mask is None:
             return result
         return jnp.where(mask[..., None], to_float(result), to_float(images))
@@ -284,7 +291,7 @@ class OnnxOperator(Operator):
         top = white(image.dtype)
         with self._turn:
             result = self._model(image[None] / np.float32(top))[0]
-        require(not np.isnan(result).any(), f"{self.name} gives NaN for a photo: mend the model.")
+        _check_scale(self.name, result, "export it for images on that scale")
         levels = result.clip(0, 1) * top  # In NumPy, since JAX would compile for each size.
         result = (levels if top == 1 else levels.round()).astype(image.dtype, order="C")
         return _keep_outside(result, image, mask)
@@ -308,6 +315,7 @@ def _decide(model: Any, images: Images, masks: Mask) -> Decision:
     return model.decide(to_float(images), masks)
 
 
+@full_precision
 def render_patch(patch: Patch, model: Any, decision: Decision) -> Shaped[Array, "h w 3"]:
     """The kernel that applies an adaptive model's decision."""
     return from_float(model.render(decision, to_float(patch.pixels)[None])[0], patch.rows.dtype)
@@ -337,3 +345,10 @@ def _check_size(name: str, image: Image, limit: float) -> None:
         f"{name} takes photos of up to {limit / 1e6:.0f} megapixels, not {width}×{height}: shrink "
         "the photo first.",
     )
+
+
+def _check_scale(name: str, result: Float[AnyArray, "*shape"], fix: str) -> None:
+    """Refuses NaN, and floats on a scale such as 0 to 255, which would be clipped to white."""
+    mean = float(result.mean())
+    require(not math.isnan(mean), f"{name} gives NaN for a photo.")
+    require(mean <= 2, f"{name} gives floats with a mean of {mean:.0f}, not on [0, 1]: {fix}.")

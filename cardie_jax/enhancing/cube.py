@@ -113,7 +113,9 @@ def _parse(data: bytes) -> Cube:
     data = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n")
     header = {k.decode().upper(): v.partition(b"#")[0].split() for k, v in _KEYWORD.findall(data)}
     if flags := [keyword for keyword in header if keyword.endswith("VIDEO_RANGE")]:
-        raise ValueError(f"it has {flags[0]}; save it for full-range (data) levels.")
+        raise ValueError(
+            f"tools differ on {flags[0]}. Save it for full-range levels, or delete that line."
+        )
     length, side = (_size(header, *limit) for limit in [("1D", _MAX_CURVE), ("3D", MAX_SIDE)])
     if not length + side:
         raise ValueError("it has neither LUT_3D_SIZE nor LUT_1D_SIZE.")

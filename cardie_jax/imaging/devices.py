@@ -43,9 +43,9 @@ def map_batch(function: Callable[..., Any], *batches: Any, together: int = 1) ->
 
 
 def unsplit_jit(function: Callable, **options: Any) -> Any:
-    """`jax.jit` for small work that runs while readers keep every core busy.
+    """`jax.jit` for small work that our own threads already spread over the cores.
 
-    A CPU would split each loop among its cores, and spend more on waking them than it gains.
+    XLA would split each loop among the cores again, and spend more on waking them than it gains.
     """
     unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     return jax.jit(function, compiler_options=unsplit, **options)
@@ -55,13 +55,13 @@ def unfused(compute: Callable[[], R]) -> R:
     """`compute()`, stored before it is used. For a table or an axis that many pixels look up.
 
     XLA would otherwise compute it again for each pixel. On a CPU it fuses across an optimisation
-    barrier, but not across a conditional.
+    barrier, but not across a conditional. The work must happen inside `compute`.
     """
     return jax.lax.cond(jax.lax.optimization_barrier(True), compute, compute)
 
 
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes float32 products what they are on a CPU. By default a GPU rounds factors to 11 bits."""
+    """Runs matrix products in true float32. By default a GPU rounds their factors to 11 bits."""
 
     @functools.wraps(function)
     def exact(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -30,6 +30,7 @@ from cardie_jax.imaging.sampling import centres
 from cardie_jax.models.zoo import ZOO
 from cardie_jax.report.exported import CUBE, MODEL, ExportResult
 from cardie_jax.robustness.settings import frame_size
+from cardie_jax.wording import count
 
 _CUBE_PHOTOS, _CHECKED_PHOTOS = 64, 4
 
@@ -71,6 +72,7 @@ class ExportConfig(Task):
             self._export_recogniser(size, photos, result)
         else:
             self._export_operator(size, photos, result)
+        result.notes += photos.skipped_notes()
         if workdir:
             for name, data in result.contents.items():
                 write_bytes(workdir / name, data)
@@ -132,6 +134,13 @@ class _Photos:
             same = photo.pixels.dtype == dtype
             yield photo.pixels if same else np.asarray(convert(photo.pixels, dtype)), photo.mask
 
+    def skipped_notes(self) -> list[str]:
+        reasons = dict(self._source.skipped if self._source else [])
+        if not reasons:
+            return []
+        name, reason = next(iter(reasons.items()))
+        return [f"Skipped {count(len(reasons), 'file')} of the inputs, such as {name}: {reason}"]
+
     def _spread(self, most: int) -> Iterator[Photo]:
         if source := self._source:
             names = [source.names[at] for at in np.unique(centres(len(source.names), most))]
@@ -154,7 +163,7 @@ def export(
 
     Args:
         operator: A name or path, as on the command line; or a network, a `Look`, a `Router`, or
-            a JAX function from a float batch of images to a batch of the same shape.
+            a JAX function from a uint8 batch of images to a batch of the same shape.
         workdir: Where to write the files. Without it, they are only returned, as `contents`.
         overwrite: Whether to replace another config's results there.
         **settings: Any setting of the command, such as `size`, `inputs` or `network`.

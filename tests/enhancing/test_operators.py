@@ -100,6 +100,7 @@ def test_an_operator_that_needs_the_whole_photo_refuses_a_huge_one(entry, limit)
         (lambda x: x, (1, 3, 8, 8), "not 37×53"),
         (lambda x: x.mean((2, 3)), (1, 3, "h", "w"), "size of its input"),
         (lambda x: 0 * x / 0, (1, 3, "h", "w"), "NaN"),
+        (lambda x: 255 * x, (1, 3, "h", "w"), r"not on \[0, 1\]"),
     ],
 )
 def test_an_onnx_model_that_is_no_operator_is_refused(function, shape, cause, tmp_path, small):
@@ -121,3 +122,21 @@ def test_the_missing_extra_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(UserError, match=r"\[onnx\]"):
         load_operator(folder / "mine.onnx")
+
+
+def test_a_function_that_takes_bytes_for_floats_is_told_to_scale_them(small):
+    with pytest.raises(UserError, match="divide its uint8 input by 255"):
+        load_operator(lambda images: images**0.5)(small)
+    result = load_operator(lambda images: (images / 255) ** 0.5)(small)
+    np.testing.assert_allclose(result, 255 * np.sqrt(small / 255), atol=0.51)
+
+
+def test_a_setting_may_name_code_but_a_router_file_may_not(tmp_path, small):
+    (tmp_path / "mine.py").write_text("def invert(images):\n    return 255 - images\n")
+    entry = f"{tmp_path}/mine.py:invert"
+    np.testing.assert_array_equal(load_operator(entry)(small), 255 - small)
+    router = json.loads(ROUTER_V1.read_text()) | {"operators": {"mine": entry}}
+    router["rules"][0]["enhancer"] = "mine"
+    (tmp_path / "router.json").write_text(json.dumps(router))
+    with pytest.raises(UserError, match="is unknown"):
+        load_operator(tmp_path)

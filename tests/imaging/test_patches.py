@@ -68,9 +68,19 @@ def test_retinex_sees_no_edge_at_the_rim_of_a_cut_out(picture):
     np.testing.assert_array_equal(retinex(jax.device_put(grey), 3.0, mask=picture), grey)
 
 
+def test_a_stray_speck_does_not_upset_retinex(photo):
+    mask = np.zeros((200, 300), bool)
+    mask[:, :100], mask[[0, -1], -1] = True, True
+    image = jax.device_put(np.where(np.arange(300)[:, None] < 100, photo, 0))
+    specked = mask.copy()
+    specked[::40, 170::20] = True
+    results = (np.asarray(retinex(image, 20.0, mask=m), int)[:, :100] for m in (mask, specked))
+    np.testing.assert_allclose(*results, atol=1)
+
+
 @pytest.mark.parametrize("name", STAGED)
 @pytest.mark.parametrize("size", [(17_000, 17_000), (1, 289_000_000)])
 def test_no_patch_grows_with_the_photo(name, size, monkeypatch):
     monkeypatch.undo()
     shape = patches._patch_shape(*size, STAGED[name].reach)
-    assert np.prod(shape) <= 4096**2
+    assert np.prod(shape) <= 2048**2

@@ -138,11 +138,13 @@ def test_a_cube_of_an_adaptive_operator_needs_photos_and_states_its_error_on_the
     photos = {"a.png": night, "b.png": night * 2}
     for name, pixels in photos.items():
         support.save(tmp_path / "in" / name, pixels)
+    (tmp_path / "in/c.png").write_bytes(b"")
     result = export("auto_levels", inputs=tmp_path / "in", cube_size=17, workdir=tmp_path / "out")
     table = load_operator(tmp_path / "out/look.cube")
     gaps = [abs(table(p) - np.asarray(cardie.auto_levels(p), int)).max() for p in photos.values()]
     assert result.cube.photo_error == pytest.approx(max(gaps), abs=1) and max(gaps) > 20
     assert "adapts to each image" in " ".join(result.findings)
+    assert "Skipped 1 file of the inputs, such as c.png" in " ".join(result.findings)
 
 
 def test_an_adapted_detector_keeps_its_norms_and_names(tmp_path, monkeypatch, night):

@@ -35,7 +35,7 @@ def run(line, *flags):
 
 def test_from_labelled_nights_to_onnx_runtime(rng):
     def classifier(images):
-        """Names the strongest of blue, green and red, but takes the dim and the glaring for blue."""
+        """Names the strongest channel, but takes dim and glaring photos for blue."""
         means = images.mean((2, 3))[:, ::-1]
         return 20 * jnp.maximum(means * (means < 1), np.float32([0.15, 0, 0]))
 

@@ -24,6 +24,8 @@ _COSINES_PER_SIGMA = 12
 """Enough to stay within a level beside a hard edge on black, where the logarithm is steepest."""
 _FLAT = 1e-4
 """A range of log ratios below this is rounding error, and is not stretched."""
+_SPARSE = 2e-3
+"""Where less of the surround is picture, its mean is rounding error, and counts as the pixel."""
 
 _einsum = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
 
@@ -100,7 +102,8 @@ def _ratio(patch: Patch, sigma: float) -> Float[Array, "h w*3"]:
         return values / _blur(values, *factors)
     inside = jnp.repeat(patch.mask, 3, axis=1)
     weights = jnp.repeat(_blur(patch.mask.astype(jnp.float32), *factors), 3, axis=1)
-    return values * weights / _blur(jnp.where(inside, values, 0), *factors)
+    surround = jnp.maximum(_blur(jnp.where(inside, values, 0), *factors) / weights, 1 / 255)
+    return jnp.where(weights > _SPARSE, values / surround, 1)
 
 
 def _round_down(values: Array, dtype: np.dtype) -> Array:
