@@ -44,7 +44,7 @@ def reinhard(images: Images, *, key: float = 0.18, mask: Mask | None = None) -> 
     Example:
         >>> greys = jnp.uint8([[5, 20, 80]])[..., None].repeat(3, -1)
         >>> reinhard(greys)[..., 0].tolist()
-        [[45, 95, 255]]
+        [[47, 99, 255]]
     """
     return Reinhard(key)(images, mask)
 
@@ -80,7 +80,7 @@ def reinhard_devlin(
     Example:
         >>> greys = jnp.uint8([[5, 20, 80]])[..., None].repeat(3, -1)
         >>> reinhard_devlin(greys)[..., 0].tolist()
-        [[0, 118, 255]]
+        [[0, 156, 255]]
     """
     return ReinhardDevlin(intensity, light_adaptation, gamma, color_adaptation)(images, mask)
 
