@@ -49,7 +49,7 @@ def arguments(tmp_path, weights, rng):  # noqa: F811
         size = (96, 200) if name == "niqe" else (36, 40)
         images = rng.integers(0, 256, (*batch, *size, 3), np.uint8)
         levels = rng.random((*batch, 50), np.float32)
-        values = dict.fromkeys(["images", "outputs", "targets", "pixels"], images)
+        values = dict.fromkeys(["images", "inputs", "outputs", "targets", "pixels"], images)
         values |= dict.fromkeys(["before", "after", "light"], levels)
         values |= dict.fromkeys(["clusters", "repeat_counts"], np.array([1, 1, 1, 2]))
         values |= {"image": images[(0,) * len(batch)], "mask": np.ones(size, bool)}
@@ -57,6 +57,8 @@ def arguments(tmp_path, weights, rng):  # noqa: F811
         values |= {"path": save(tmp_path / "a.png", values["image"]), "weights": weights[0]}
         if name == "naka_rushton":
             values |= {"gamma": levels, "mu": levels}
+        if name == "relight":
+            values["light"] = np.ones((*batch, 2, 3), np.float32)
         if name == "restore":
             values["model"] = build_restorer("hdrnet_tiny")
         parameters = inspect.signature(getattr(cardie, name)).parameters
