@@ -1,6 +1,7 @@
 """`enhance` and `evaluate` as a competent user would write them, with OpenCV and scikit-image.
 
-`python -m benchmarks.plain_folders enhance INPUTS OUT`, or `evaluate OUTPUTS TARGETS`.
+`python -m benchmarks.plain_folders enhance INPUTS OUT`, or `evaluate INPUTS TARGETS`, which scores
+the inputs twice: as a method's results, and as the baseline.
 """
 
 import sys
@@ -26,9 +27,9 @@ def _enhance(path: Path, folder: Path) -> None:
     cv2.imwrite(str(folder / path.name), result[..., ::-1], options)
 
 
-def _evaluate(path: Path, folder: Path) -> tuple[float, float]:
-    pair = read(path), read(folder / path.name)
-    return psnr(*pair), ssim(*pair)
+def _evaluate(path: Path, folder: Path) -> list[tuple[float, float]]:
+    target = read(folder / path.name)
+    return [(psnr(image, target), ssim(image, target)) for image in (read(path), read(path))]
 
 
 if __name__ == "__main__":

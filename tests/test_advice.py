@@ -51,7 +51,7 @@ FOLLOWED_ELSEWHERE = {
         "steps",
         "weight_decay",
     },
-    "tests/tasks/test_onnx_advice.py": {"mean"},
+    "tests/robustness/test_onnx_recogniser.py": {"mean"},
 }
 """The settings whose advice is followed beside the tests of their feature."""
 

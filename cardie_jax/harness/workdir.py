@@ -21,6 +21,7 @@ from cardie_jax.harness.outputs import RESTART, SET_ASIDE, STAGING, Outputs
 from cardie_jax.harness.settings import Setting, settings_of
 from cardie_jax.harness.task import Task
 
+_LOGS = RUN_RECORD, "metrics.csv", "tensorboard/"
 _PACKAGES = ("cardie_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "pyvips")
 
 
@@ -134,6 +135,8 @@ class Workdir:
         if (restart := read_record(self.root / RESTART)) and not self._differences(restart):
             return "resumed"
         changes = self._differences(self._previous) if self._previous else []
+        if changes and all(name.startswith(_LOGS) for name in self._outputs.names):
+            return "anew"  # The earlier run failed before it had a result or a checkpoint.
         require(
             not changes,
             f"{shown} holds a run with other settings ({'; '.join(changes[:4])}): "

@@ -141,6 +141,14 @@ def test_a_stopped_overwrite_keeps_the_old_training_and_resumes_the_new(photos):
     assert not Path("run/checkpoints/5").exists()
 
 
+def test_a_training_that_failed_before_its_first_checkpoint_does_not_hold_the_folder(photos):
+    with pytest.raises(KeyboardInterrupt):
+        pretend("train_hdrnet", "run", {"metrics.csv": b"nan"}, stopped=True)
+    pretend("train_hdrnet", "run", TRAINED, learning_rate=1e-5)
+    with pytest.raises(UserError, match="learning_rate was 1e-05"):
+        pretend("train_hdrnet", "run", TRAINED)
+
+
 def test_a_second_run_in_a_workdir_is_refused(photos, capsys):
     with Workdir("out", load_config("audit")):
         assert cardie("enhance", "out", "--overwrite", inputs=photos, operator="dark") == 2
