@@ -47,7 +47,7 @@ class RestorerSettings(ExperimentSettings):
     """Training a network from images to images."""
 
     loss: Any = "psnr"
-    """A weighted sum of psnr, l1, charbonnier, ssim or file.py:function, as in l1,ssim:0.2."""
+    """A weighted sum of psnr, mse, l1, charbonnier, ssim or file.py:function: l1,ssim:0.2."""
     harder: bool = False
     """For clean photos: double the noise in the two smallest clusters, as the paper does."""
 

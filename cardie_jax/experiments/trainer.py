@@ -96,7 +96,7 @@ class Trainer(Generic[S]):
         model = self.subject.model(settings) if start is None else start
         identity: dict[str, Any] = {"rules": self._rules} if self._rules > 1 else {}
         if settings.training.init:
-            model = _initialised(model, settings.training.init)
+            model = initialised(model, settings.training.init)
         if settings.training.init or isinstance(settings.training.network, nnx.Module):
             identity["start"] = weights_digest(model)
         check_layers(model, items(settings.training.layers))
@@ -131,7 +131,7 @@ def earlier_record(workdir: Workdir | None, output: str = "checkpoints") -> RunR
 _FOLDERS = {"checkpoints": "checkpoints", "runs": "runs/*/*/*/checkpoints"}
 
 
-def _initialised(model: Any, init: str) -> nnx.Module:
+def initialised(model: Any, init: str) -> nnx.Module:
     """A copy of `model` with the weights of a training run, or of a file from its makers."""
     require(
         as_path(init).exists(),

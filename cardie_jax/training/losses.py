@@ -22,11 +22,12 @@ _WEIGHTED = re.compile(r"(.*?)(?::((?:\d+\.?\d*|\.\d+)(?:e-?\d{1,2})?))?", re.DO
 
 LOSSES: dict[str, Term] = {
     "psnr": lambda x, y: 10 * jnp.log10(jnp.square(x - y).mean(_PIXELS) + 1e-8),
+    "mse": lambda x, y: jnp.square(x - y).mean(_PIXELS),
     "l1": lambda x, y: jnp.abs(x - y).mean(_PIXELS),
     "charbonnier": lambda x, y: jnp.sqrt(jnp.square(x - y) + 1e-6).mean(_PIXELS),
     "ssim": lambda x, y: 1 - ssim(x, y),
 }
-"""Minus the PSNR in dB, mean |x − y|, mean √((x − y)² + 10⁻⁶), and 1 − SSIM; all unclipped."""
+"""Minus the PSNR in dB; the means of d², |d| and √(d² + 10⁻⁶) for d = x − y; and 1 − SSIM."""
 
 
 @dataclasses.dataclass(frozen=True)

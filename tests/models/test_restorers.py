@@ -83,6 +83,25 @@ def test_bfloat16_stays_near_float32(photo):
     assert 55 < peak_signal_noise_ratio(whole(network("nafnet_small"), crop), half) < 120
 
 
+def test_nafnet_loads_tensors_by_the_makers_names_and_names_a_missing_one(rng):
+    shapes = {"intro": (16, 3, 3, 3), "ending": (3, 16, 3, 3)}
+    block = {"conv1": (32, 16), "conv3": (16, 16), "conv4": (32, 16), "conv5": (16, 16)}
+    block = {name: (*shape, 1, 1) for name, shape in (block | {"sca.1": (16, 16)}).items()}
+    block |= {"conv2": (32, 1, 3, 3), "norm1": (16,), "norm2": (16,)}
+    shapes |= {f"middle_blks.0.{name}": shape for name, shape in block.items()}
+    tensors = {f"{name}.weight": rng.random(shape, "f") for name, shape in shapes.items()}
+    tensors |= {f"{name}.bias": rng.random(shape[0], "f") for name, shape in shapes.items()}
+    tensors |= {f"middle_blks.0.{s}": rng.random((1, 16, 1, 1), "f") for s in ("beta", "gamma")}
+
+    (model := build_restorer("nafnet_tiny")).load_makers_tensors(tensors, "file")
+    kernel = tensors["middle_blks.0.conv4.weight"][..., 0, 0].T
+    np.testing.assert_array_equal(model.stages[0].blocks.conv4.kernel[...], kernel[None])
+    np.testing.assert_array_equal(model.intro.bias[...], tensors["intro.bias"])
+    del tensors["ending.bias"]
+    with pytest.raises(UserError, match=r"missing tensors 'ending\.bias'"):
+        model.load_makers_tensors(tensors, "file")
+
+
 def test_mistakes_are_named(photo):
     with pytest.raises(UserError, match=r"network='unet'.*hdrnet"):
         build_restorer("unet")

@@ -1,19 +1,23 @@
-"""Checkpoints of format 1 open and resume. Add fixtures for a new format; never edit these.
+"""Stored checkpoints open and resume. Add fixtures for a new version; never edit these.
 
-A fixture has a run's settings, its record, and the name, type and shape of each leaf. The tests
-write it with Orbax alone, and fill each leaf with a number of its own.
+A JSON fixture has a run's settings, its record, and the name, type and shape of each leaf. The
+tests write it with Orbax alone, and fill each leaf with a number of its own. A zip file holds a
+real workdir, and the outputs that the release which wrote it gave.
 """
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import pandas as pd
 import pytest
 from flax import nnx
 
+from cardie_jax import read_image, restore
 from cardie_jax.experiments.classifying import LabelledPhotos
 from cardie_jax.experiments.restoring import PhotosToRestore
 from cardie_jax.experiments.trainer import Trainer
@@ -25,7 +29,7 @@ from cardie_jax.models.zoo import ZOO
 from cardie_jax.training import loop
 from cardie_jax.training.checkpoints import Checkpoints, _by_name, load_model
 from cardie_jax.training.classification import load_classifier
-from tests.support import ramp, save
+from tests.support import cardie, ramp, save
 
 FIXTURES = Path(__file__).with_name("checkpoints_v1")
 
@@ -99,6 +103,26 @@ def test_a_run_of_format_1_opens_and_resumes(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(loop.Stepper, "__call__", next_step)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, pinned)
+
+
+def test_a_real_run_of_release_0_1_gives_its_output_and_finishes_as_it_would_have(
+    tmp_path, monkeypatch
+):
+    """Its photos come in mirrored twins, which that release split up and today's rules do not."""
+    shutil.unpack_archive(FIXTURES / "interrupted_hdrnet.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    expected, photo = np.load("expected.npz"), read_image("low/0.png")
+
+    def output():
+        return restore(load_model("run"), photo, dtype=np.float32)
+
+    np.testing.assert_allclose(output(), expected["interrupted"], atol=1e-5)
+    settings = {"inputs": "low", "targets": "high", "data_dir": "tfds", "resample": "smooth"}
+    settings |= {"network": "hdrnet_tiny", "crop": 16, "steps": 10, "evaluations": 2}
+    assert cardie("train_hdrnet_small", "run", **settings) == 0
+    np.testing.assert_allclose(output(), expected["finished"], atol=1e-3)
+    then = pd.read_csv("images.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("run/images.csv")[then.columns], then, atol=1e-2)
 
 
 def layout_digest(network):

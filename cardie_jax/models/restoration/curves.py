@@ -131,8 +131,8 @@ def moments(images: Float[Array, "b h w 3"], mask: Bool[Array, "b h w"] | None =
 
     With y = x + 2/255, they are the mean, deviation and skew of ln y; the log deviation of x; a
     soft maximum ln E[y⁴] / 4, also relative to the mean; a soft minimum −ln E[y⁻²] / 2; the colour
-    cast; and the correlation with the previous channel. The maximum caps y at four times its mean,
-    so that a few lamps or stars cannot sway it.
+    cast; and the correlation with the previous channel. Powers of x and y cap y at four times its
+    mean, so that a few lamps or stars cannot sway them.
 
     Example:
         >>> moments(jnp.full((1, 4, 4, 3), 0.5)).mean.tolist()
@@ -149,7 +149,7 @@ def moments(images: Float[Array, "b h w 3"], mask: Bool[Array, "b h w"] | None =
     logs, squares = jnp.log(x + FLOOR), (x + FLOOR) * (x + FLOOR)
     mean, log_mean = average(x), average(logs)
     capped = jnp.minimum(x + FLOOR, 4 * (mean + FLOOR)[..., None, None])
-    x, logs = x - mean[..., None, None], logs - log_mean[..., None, None]
+    x, logs = capped - (mean + FLOOR)[..., None, None], logs - log_mean[..., None, None]
     deviation, log_deviation = jnp.sqrt(average(x * x) + 1e-5), jnp.sqrt(average(logs**2) + 1e-4)
     high = jnp.log(average(capped**4) + 1e-20) / 4
     low = -jnp.log(average(1 / squares) + 1e-20) / 2
