@@ -1,9 +1,12 @@
 """How `train_tone` chooses its network and strategy, without looking at a test image.
 
 Tone models are compared by cross-validation on the training part, which takes seconds on picked
-pixels. If `curves` wins, a short trial on the validation part shows whether to denoise after it.
+pixels. The best is then tried with another loss and with relighting. If `curves` wins, a short
+trial on the validation part shows whether to denoise after it.
 """
 
+import math
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import jax
@@ -26,7 +29,7 @@ Recipe: TypeAlias = dict[str, Any]
 """A `resample`, and the settings in which a candidate differs from the user's."""
 
 _FOLDS = 3
-_WORTH_DENOISING = {"psnr": 0.05, "ssim": 0.01}
+_WORTH_DENOISING = {"psnr": 0.25, "ssim": 0.02}
 """The local stage must gain one of these on validation, and lose neither, to earn its cost."""
 
 
@@ -46,13 +49,13 @@ class ToneSearch:
         `trials`.
         """
         network = self._settings.training.network
-        strategy = "none" if resample == AUTO else resample
-        recipes = [recipe | {"resample": strategy} for recipe in self._tone_models()]
-        scores = [self._cross_validate(recipe) for recipe in recipes]
-        if resample == AUTO:
-            recipes.append(recipes[int(np.argmax(scores))] | {"resample": "relight"})
-            scores.append(self._cross_validate(recipes[-1]))
-        winner = recipes[int(np.argmax(scores))]
+        strategy = {"resample": "none" if resample == AUTO else resample}
+        tried = [(self._cross_validate(r | strategy), r | strategy) for r in self._tone_models()]
+        changes = [{"loss": "mse"}] if self._settings.loss == "psnr" else []
+        for change in changes + ([{"resample": "relight"}] if resample == AUTO else []):
+            candidate = max(tried, key=itemgetter(0))[1] | change
+            tried.append((self._cross_validate(candidate), candidate))
+        winner = max(tried, key=itemgetter(0))[1]
         recipe, start = winner, None
         if winner["network"] == "curves" and network != "curves":
             recipe, start = self._try_denoising(winner, forced=network == "curves_denoise")
@@ -99,8 +102,8 @@ class ToneSearch:
             )
             history = train(model, balanced(problem, plan), settings.training, None).history
             scores += [history["validation_psnr"].iloc[-1]] * len(held)
-        self._note(recipe, "cross-validation", psnr=float(np.mean(scores)))
-        return self._trials[-1]["psnr"]
+        self._note(recipe, "cross-validation", {"psnr": (mean := float(np.mean(scores)))})
+        return mean
 
     def _folds(self) -> list[list[int]]:
         """The held-out images of each fold; the validation part if there is only one scene."""
@@ -113,30 +116,32 @@ class ToneSearch:
 
     def _try_denoising(self, toning: Recipe, forced: bool) -> tuple[Recipe, nnx.Module | None]:
         toned, plain = self._validate(toning | {"evaluations": 1})
-        steps = self._settings.training.total_steps(int(self._split.trained.sum()))
+        recipe = self._denoising()
+        start = self._trainer.subject.model(self.prepare(recipe)[0])
+        nnx.update(start, nnx.state(toned))
+        if forced:
+            return recipe, start
+        _, denoised = self._validate(
+            recipe | {"steps": -(-recipe["steps"] // 12), "evaluations": 1}, start
+        )
+        margins = (denoised - plain) / pd.Series(_WORTH_DENOISING)
+        return (recipe, start) if margins.max() >= 1 and margins.min() > -1 else (toning, None)
+
+    def _denoising(self) -> Recipe:
+        """Trains the local stage on plain crops, and leaves the curves as they were chosen."""
+        s = self._settings.training
         recipe = {
             "network": "curves_denoise",
-            "resample": "none",  # Relighting moves light, and not the noise that goes with it.
+            "resample": "none",  # Relighting moves light, but not the noise that goes with it.
             "layers": "local",
-            "loss": "psnr,ssim:30" if self._settings.loss == "psnr" else None,
             "weight_decay": 0.0,
-            "learning_rate": 0.3 * self._settings.training.learning_rate,
-            "batch_size": max(self._settings.training.batch_size // 2, jax.device_count()),
-            "steps": 4 * steps,
+            "learning_rate": 0.3 * s.learning_rate,
+            "batch_size": math.lcm(-(-s.batch_size // 2), jax.device_count()),
+            "steps": 4 * s.total_steps(int(self._split.trained.sum())),
             "crop": 32,
             "spread": False,
         }
-        recipe = {name: value for name, value in recipe.items() if value is not None}
-        start = self._trainer.subject.model(self.prepare(recipe)[0])
-        nnx.update(start, nnx.state(toned))
-        if not forced:
-            _, denoised = self._validate(
-                recipe | {"steps": -(-steps // 3), "evaluations": 1}, start
-            )
-            margins = (denoised - plain) / pd.Series(_WORTH_DENOISING)
-            if not (margins.max() >= 1 and margins.min() > -1):
-                return toning, None
-        return recipe, start
+        return recipe | ({"loss": "psnr,ssim:30"} if self._settings.loss == "psnr" else {})
 
     def _validate(
         self, recipe: Recipe, start: nnx.Module | None = None
@@ -145,11 +150,13 @@ class ToneSearch:
         trained = self._trainer.train(settings, self._split, plan, None, start=start)
         last = trained.history.iloc[-1]
         scores = {name: float(last[f"validation_{name}"]) for name in _WORTH_DENOISING}
-        self._note(recipe, "validation", **scores)
+        self._note(recipe, "validation", scores)
         return trained.model, pd.Series(scores)
 
-    def _note(self, recipe: Recipe, method: str, psnr: float, ssim: float = np.nan) -> None:
+    def _note(self, recipe: Recipe, method: str, scores: dict[str, float]) -> None:
         named = {name: recipe[name] for name in ("network", "resample", "weight_decay")}
-        self._trials.append(
-            named | {"method": method, "psnr": psnr, "ssim": None if np.isnan(ssim) else ssim}
+        named["loss"] = (
+            loss if isinstance(loss := recipe.get("loss", self._settings.loss), str) else "own"
         )
+        finite = {name: score for name, score in scores.items() if math.isfinite(score)}
+        self._trials.append(named | {"method": method, "psnr": None, "ssim": None} | finite)

@@ -86,7 +86,7 @@ def _choice_finding(summary: Mapping[str, Any]) -> str:
 def _trial_table(trials: Sequence[Mapping[str, Any]]) -> Table:
     rows = [
         [
-            *(trial[name] for name in ("method", "network", "resample")),
+            *(trial[name] for name in ("method", "network", "loss", "resample")),
             f"{trial['weight_decay']:g}",
             number(trial["psnr"]),
             number(trial["ssim"], ".3f"),
@@ -97,7 +97,7 @@ def _trial_table(trials: Sequence[Mapping[str, Any]]) -> Table:
         "Cross-validation scores picked pixels of the training part. If curves wins, a short run "
         "on whole validation images decides whether to denoise too. No trial sees a test image."
     )
-    header = ["Scored by", "Network", "Strategy", "Weight decay", "PSNR, dB", "SSIM"]
+    header = ["Scored by", "Network", "Loss", "Strategy", "Weight decay", "PSNR, dB", "SSIM"]
     return Table(caption, header, rows)
 
 

@@ -1,6 +1,5 @@
 """Held-out photos before and after one or more trained networks."""
 
-import base64
 import io
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from jaxtyping import Shaped
 from PIL import Image
 
 from cardie_jax.files.srgb import as_dtype
-from cardie_jax.report.drawing import picture
+from cardie_jax.report.drawing import data_uri, picture
 from cardie_jax.report.page import Gallery, Picture
 from cardie_jax.report.wording import number
 from cardie_jax.wording import listing
@@ -75,4 +74,4 @@ def _centre(name: str, image: Shaped[np.ndarray, "h w 3"]) -> Picture:
     top, left = np.maximum(np.subtract(image.shape[:2], _DETAIL) // 2, 0)
     part = as_dtype(image[top : top + _DETAIL[0], left : left + _DETAIL[1]], np.uint8)
     Image.fromarray(part).save(file := io.BytesIO(), "PNG")
-    return Picture(name, f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}")
+    return Picture(name, data_uri("image/png", file.getvalue()))

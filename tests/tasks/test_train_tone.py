@@ -11,7 +11,7 @@ from cardie_jax.report.training import harm_finding
 from cardie_jax.training.known_light import KnownLight
 from tests.support import cardie, save, scene
 
-TINY = {"steps": 30, "batch_size": 4, "crop": 8, "weight_decay": 0}
+TINY = {"steps": 30, "batch_size": 4, "crop": 8, "weight_decay": 0, "loss": "l1"}
 
 
 @pytest.fixture(scope="module")
