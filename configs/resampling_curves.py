@@ -12,6 +12,7 @@ def get_config() -> StudyConfig:
     """The preset's settings. The last step is the result, as choosing among steps adds noise."""
     return StudyConfig(
         network="curves",
+        max_side=128,
         steps=1000,
         learning_rate=1e-2,
         schedule="cosine",
@@ -20,5 +21,7 @@ def get_config() -> StudyConfig:
         evaluations=1,
         crop=16,
         spread=True,
+        seeds=3,
+        same_batches=True,
         arms="none,cardie,relight",
     )

@@ -20,5 +20,6 @@ def get_config() -> StudyConfig:
         beta2=0.99,
         evaluations=1,
         crop=48,
+        same_batches=True,
         arms="none,random,cardie",
     )

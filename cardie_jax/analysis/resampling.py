@@ -87,6 +87,12 @@ class Plan(NamedTuple):
         """The values that each example of a batch carries."""
         return {"weight": self.weight, "group": self.group}
 
+    def as_weights(self) -> "Plan":
+        """The plan with repeats turned into weights, which gives the same expected gradient."""
+        trained, shares = self.repeats > 0, self.repeats * self.weight
+        weight = (shares / shares[trained].mean()).astype(np.float32)
+        return self._replace(repeats=trained.astype(np.int32), weight=weight)
+
 
 class Strategy(NamedTuple):
     """A rule, and the grouping that it is applied to.

@@ -60,15 +60,32 @@ def paired_change(changes: pd.DataFrame) -> Estimate:
     """The mean `change`, with a 95% interval that covers both the choice of scenes and training.
 
     A lucky run lifts all its images, and a scene counts in several runs. So there is a margin with
-    the scenes as units and one with the runs, and they add in squares. That errs on the wide side.
+    the scenes as units and a margin for the luck of runs, and they add in squares.
     """
-    runs = changes.groupby(["fold", "seed"]).ngroup()
-    by_scene, by_run = (mean_interval(changes["change"], unit) for unit in (changes["scene"], runs))
-    mean = by_scene.mean
+    by_scene = mean_interval(changes["change"], changes["scene"])
     if by_scene.high is None:
         return by_scene
-    margin = math.hypot(by_scene.high - mean, 0 if by_run.high is None else by_run.high - mean)
-    return Estimate(mean, mean - margin, mean + margin)
+    margin = math.hypot(by_scene.high - by_scene.mean, _run_margin(changes))
+    return Estimate(by_scene.mean, by_scene.mean - margin, by_scene.mean + margin)
+
+
+def _run_margin(changes: pd.DataFrame) -> float:
+    """Student's margin from how runs differ within a fold, where they score the same images.
+
+    With one seed only folds can be compared, which counts the luck of scenes a second time.
+    """
+    from scipy.special import stdtrit
+
+    if (seeds := changes["seed"].nunique()) == 1:
+        mean, _, high = mean_interval(changes["change"], changes["fold"])
+        return 0.0 if high is None else high - mean
+    shares = changes.groupby(["fold", "seed"])["change"].sum() / len(changes)
+    variances = seeds * shares.groupby("fold").var()
+    if not (total := variances.sum()):
+        return 0.0
+    sizes = changes.groupby("fold").size() ** 2.0  # Satterthwaite's freedom, for equal luck.
+    freedom = (seeds - 1) * sizes.sum() ** 2 / (sizes**2).sum()
+    return float(stdtrit(freedom, 0.975) * math.sqrt(total))
 
 
 def favoured_arm(changes: pd.DataFrame) -> str:

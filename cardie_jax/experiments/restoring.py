@@ -82,7 +82,7 @@ class PhotosToRestore:
     ) -> Problem:
         require(
             self.images.paired or plan.donors is None,
-            "Relighting needs pairs: set targets, or choose another strategy.",
+            "Relighting needs pairs: give targets, or set resample=none.",
         )
         task = self.task(split, settings.training.seed)
         problem = task.problem(

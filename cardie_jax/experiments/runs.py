@@ -60,14 +60,15 @@ def plan_runs(
 
 
 def finish_run(
-    trainer: Trainer[PhotosToRestore], run: Run, workdir: Workdir | None
+    trainer: Trainer[PhotosToRestore], run: Run, workdir: Workdir | None, same_batches: bool
 ) -> tuple[nnx.Module, pd.DataFrame]:
     """The run's best model, and its scores on the held-out images.
 
     Training comes first even if the scores are saved, as it checks that nothing has changed.
     """
     folder, seed = run.folder(workdir) if workdir else None, run.settings.training.seed
-    model = trainer.train(run.settings, run.split, run.plan, folder).model
+    plan = run.plan.as_weights() if same_batches else run.plan
+    model = trainer.train(run.settings, run.split, plan, folder).model
     held_out = run.split.indices(VALIDATION) + run.split.indices(TEST)
     if not (folder and (folder / "scores.csv").exists()):
         scores = trainer.subject.task(run.split, seed).score(model, held_out)

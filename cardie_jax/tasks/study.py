@@ -68,6 +68,9 @@ class StudyConfig(Task):
     """The values of resample to compare, with commas between; none is always one of them."""
     seeds: int = dataclasses.field(default=2, metadata=_EXTENDS)
     """How many seeds to train each arm with in each fold, counting up from seed."""
+    same_batches: bool = False
+    """Weight an image's loss in place of repeating it. All arms then see the same batches, so that
+    much of the luck of training cancels."""
     protocol: str = "fair"
     """fair: equal steps, in every fold. paper: equal epochs, one random split, one seed, the
     descriptors of audit_paper, places365, and harder noise."""
@@ -91,7 +94,7 @@ class StudyConfig(Task):
         shown: dict[str, Any] = {}
         tables = []
         for run in progress(runs, "Study", len(runs), "runs"):
-            model, scores = finish_run(trainer, run, workdir)
+            model, scores = finish_run(trainer, run, workdir, self.same_batches)
             shown.setdefault(run.arm, model)
             tables.append(scores)
         continue_on_lead()

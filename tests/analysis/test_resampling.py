@@ -64,3 +64,11 @@ def test_three_scenes_are_enough():
     scenes = np.arange(3)
     parts = with_validation(hold_out_fold(scenes, 4, 0), scenes, 0.1)
     assert sorted(parts) == ["test", "train", "validation"]
+
+
+def test_repeats_as_weights_give_each_image_the_same_share():
+    trained = np.arange(12) < 10
+    plan = Strategy.parse("cardie").plan(trained, np.arange(10) < 1, Oversampling())
+    weighted = plan.as_weights()
+    assert weighted.repeats.tolist() == trained.tolist()
+    np.testing.assert_allclose(weighted.weight / 10, plan.repeats / 12, rtol=1e-6)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 from cardie_jax.experiments.comparison import (
     _in_worst_cluster,
@@ -79,6 +80,14 @@ def test_without_an_effect_the_worst_cluster_gains_nothing_and_its_interval_cove
     assert np.mean([estimate.excludes_zero for estimate in estimates]) <= 0.07
 
 
+def test_scenes_that_differ_are_not_counted_again_as_the_luck_of_runs(rng):
+    scene, seed = np.indices((40, 2)).reshape(2, -1)
+    change = rng.normal(size=40)[scene]
+    changes = pd.DataFrame({"scene": scene, "seed": seed, "fold": scene % 4, "change": change})
+    expected = scipy.stats.ttest_1samp(change[::2], 0).confidence_interval()
+    assert paired_change(changes)[1:] == pytest.approx(tuple(expected))
+
+
 def test_the_favoured_arm_ignores_test_images_and_must_lose_nothing_overall():
     scores = study(lucky=(9, 9, 0, 0.1), greedy=(0, 0, -3, 5), steady=(-9, -9, 0, 1))
     assert favoured_arm(change_table(scores)) == "steady"
@@ -96,5 +105,5 @@ def test_intervals_cover_the_luck_of_both_runs_and_scenes(rng, of_runs, of_scene
         luck += of_scenes * rng.normal(size=40)[scene] + 0.1 * rng.normal(size=80)
         return paired_change(layout.assign(change=luck)).excludes_zero
 
-    assert np.mean([alarm() for _ in range(200)]) < 0.08
+    assert np.mean([alarm() for _ in range(500)]) < 0.08
     assert paired_change(layout.assign(change=1 + rng.normal(size=80))).excludes_zero
