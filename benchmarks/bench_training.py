@@ -2,13 +2,16 @@
 
 import functools
 import itertools
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
 import numpy as np
+import pandas as pd
 import torch
 
 from benchmarks import photos, plain_training
@@ -18,6 +21,7 @@ from cardie_jax.data.crops import CropSettings, Stream
 from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.models.restoration.restorers import build_restorer
+from cardie_jax.models.restoration.tiling import restore
 from cardie_jax.training import feeding
 from cardie_jax.training.restoration import RestorerLoss
 from cardie_jax.training.step import (
@@ -35,28 +39,61 @@ CROP, PAIRS, STEPS = 256, 64, 4
 
 
 def hdrnet() -> Iterator[Row]:
-    """The full HDRNet: forward, backward and Adam."""
+    """The full HDRNet: forward, backward and Adam. On a GPU both sides multiply in TF32."""
     size, side, must, goal = (4, CROP, 1, None) if on_cpu() else (16, 512, 2, 8)
-    batch = _batch(size, side)
-    timings = _time_ours("hdrnet", batch), _time_torch("hdrnet", torch_networks.hdrnet, batch)
-    yield Row(f"HDRNet step, {size} × {side}²", "PyTorch, `grid_sample`", *timings, must, goal)
+    batch, network, peer = _batch(size, side), torch_networks.hdrnet, "PyTorch, `grid_sample`"
+    if not on_cpu():
+        network, peer = torch.compile(network, dynamic=False), "`torch.compile`"
+    timings = _time_ours("hdrnet", batch), _time_torch("hdrnet", network, batch)
+    yield Row(f"HDRNet step, {size} × {side}²", peer, *timings, must, goal)
 
 
 def nafnet() -> Iterator[Row]:
-    """NAFNet at width 32; ours is in bfloat16 on an accelerator."""
-    size, side, must, goal = (2, 128, None, None) if on_cpu() else (16, CROP, 2, 4)
-    work, batch = f"NAFNet-32 step, {size} × {side}²", _batch(size, side)
-    ours, eager = (
-        _time_ours("nafnet32", batch),
-        _time_torch("nafnet32", torch_networks.nafnet, batch),
-    )
-    yield Row(work, "PyTorch eager, float32", ours, eager, must, goal)
+    """NAFNet at width 32: both sides in float32 on a CPU, and in bfloat16 on an accelerator."""
+    size, side = (2, 128) if on_cpu() else (16, CROP)
+    batch, block, peer = _batch(size, side), torch_networks.naf_block, "PyTorch, float32"
     if not on_cpu():  # A block is compiled once for each width; the whole network takes far longer.
-        block = torch.compile(torch_networks.naf_block, dynamic=False)
-        unlimited = torch._dynamo.config.patch(recompile_limit=64, fail_on_recompile_limit_hit=True)
-        with unlimited, mock.patch.object(torch_networks, "naf_block", block):
-            compiled = _time_torch("nafnet32", torch_networks.nafnet, batch, bfloat16=True)
-        yield Row(work, "`torch.compile`, bfloat16", ours, compiled, goal=1.5)
+        block, peer = torch.compile(block, dynamic=False), "`torch.compile`, bfloat16"
+    unlimited = torch._dynamo.config.patch(recompile_limit=64, fail_on_recompile_limit_hit=True)
+    with unlimited, mock.patch.object(torch_networks, "naf_block", block):
+        theirs = _time_torch("nafnet32", torch_networks.nafnet, batch, bfloat16=not on_cpu())
+    work = f"NAFNet-32 step, {size} × {side}²"
+    yield Row(work, peer, _time_ours("nafnet32", batch), theirs, 1, 1.5)
+
+
+def tone_training() -> Iterator[Row]:
+    """Whole commands on LOL's pairs if `$CARDIE_DATA` has them, and else on synthetic pairs."""
+    sides = [Path(os.environ.get("CARDIE_DATA", ""), "lol", side) for side in ("low", "high")]
+    if not sides[0].is_dir():
+        sides = [photos.folder(100, paired=True) / side for side in ("inputs", "targets")]
+
+    def run(preset: str, *settings: str) -> tuple[Timing, float]:
+        with tempfile.TemporaryDirectory() as scratch:
+            flags = [
+                f"--config.{s}" for s in (f"inputs={sides[0]}", f"targets={sides[1]}", *settings)
+            ]
+            command = "-m", "cardie_jax.main", f"--config={preset}", f"--workdir={scratch}/run"
+            timing = time_process(*command, *flags, scratch=Path(scratch))
+            return timing, pd.read_csv(f"{scratch}/run/metrics.csv")["validation_psnr"].max()
+
+    theirs, level = run("train_hdrnet_small")
+    for work, settings, targets in [
+        ("`train_tone` with `network=curves`", ["network=curves"], (3, 10)),
+        ("`train_tone`, with every trial and any denoiser", [], (None, None)),
+    ]:
+        ours, reached = run("train_tone", *settings)
+        note = f"validation PSNR {reached:.2f} against {level:.2f} dB"
+        yield Row(work, "`train_hdrnet_small`", ours, theirs, *targets, note)
+
+
+def tone_model() -> Iterator[Row]:
+    """A 600×400 photo. Set `$IAT_CHECKOUT` to cuiziteng/Illumination-Adaptive-Transformer."""
+    photo, theirs = photos.make_pairs(1, (400, 600))[0][0], None
+    if checkout := os.environ.get("IAT_CHECKOUT"):
+        theirs = time_call(functools.partial(plain_training.iat(Path(checkout)), photo))
+    for name in "curves", "curves_denoise":
+        ours = time_call(functools.partial(restore, build_restorer(name), photo))
+        yield Row(f"`restore`, `{name}`, 600×400", "IAT in PyTorch", ours, theirs, 10, 30)
 
 
 def fed() -> Iterator[Row]:
@@ -99,7 +136,7 @@ def command() -> Iterator[Row]:
     yield Row(f"`train_hdrnet`, {steps} steps of {size} × {CROP}²", "a PyTorch loop", ours, theirs)
 
 
-BENCHMARKS = [hdrnet, nafnet, fed, command]
+BENCHMARKS = [hdrnet, nafnet, tone_training, tone_model, fed, command]
 
 
 def _last(results: Iterable[Any]) -> Any:

@@ -3,6 +3,7 @@
 `python -m benchmarks.plain_training NETWORK WEIGHTS FOLDER STEPS BATCH CROP` trains on pairs.
 """
 
+import importlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,7 @@ Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 def stepper(network: Callable, weights: dict, parameters: list, *, bfloat16: bool = False) -> Step:
     """One step of Adam on minus the PSNR, for images that have their channels last."""
     torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = True  # As JAX does by default.
     optimizer = torch.optim.Adam(parameters, 1e-4, fused=True)
 
     def step(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -31,6 +33,19 @@ def stepper(network: Callable, weights: dict, parameters: list, *, bfloat16: boo
         return loss
 
     return step
+
+
+def iat(checkout: Path) -> Callable[[np.ndarray], np.ndarray]:
+    """The makers' Illumination Adaptive Transformer, from and to 8 bits. It needs `timm`."""
+    sys.path.append(str(checkout / "IAT_enhance"))
+    network = importlib.import_module("model.IAT_main").IAT().eval()
+
+    @torch.inference_mode()
+    def enhance(photo: np.ndarray) -> np.ndarray:
+        result = network(torch.tensor(photo).permute(2, 0, 1)[None] / 255)[-1][0]
+        return (255 * result.clamp(0, 1)).round().byte().permute(1, 2, 0).numpy()
+
+    return enhance
 
 
 class Pairs(torch.utils.data.Dataset):

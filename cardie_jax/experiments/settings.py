@@ -112,7 +112,7 @@ def default_preset(settings: Mapping[str, Any], curves: str, spread: str, plain:
 
     Args:
         settings: The caller's keywords.
-        curves: The preset for `curves`, which is the network for pairs unless another is named.
+        curves: The preset for `curves` from scratch, which is the default for pairs.
         spread: The preset for other networks that learn from spread crops, as HDRNet does.
         plain: The preset for the rest.
     """
@@ -120,9 +120,9 @@ def default_preset(settings: Mapping[str, Any], curves: str, spread: str, plain:
     from cardie_jax.models.restoration.traits import traits_of
 
     network = settings.get("network")
-    if network is None:
-        return curves if any(map(settings.get, ("targets", "dataset", "pair"))) else plain
-    if network in (AUTO, "curves"):
-        return curves
+    if network is None and not any(map(settings.get, ("targets", "dataset", "pair"))):
+        return plain
+    if network in (None, AUTO, "curves"):
+        return spread if settings.get("init") or settings.get("layers") else curves
     factory = RESTORERS[network] if is_built_in_network(network) else network
     return spread if traits_of(getattr(factory, "func", factory)).learns_from_spread else plain

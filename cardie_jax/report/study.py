@@ -76,9 +76,9 @@ def _scope(results: pd.DataFrame, test: pd.DataFrame) -> list[str]:
     ]
     margins = (_others(test)["high"] - _others(test)["change"]).groupby(test["subset"]).median()
     seen = [
-        f"{margins[key]:.2f} dB {_PLACES[key]}" for key in _PLACES if pd.notna(margins.get(key))
+        f"±{margins[key]:.2f} dB {_PLACES[key]}" for key in _PLACES if pd.notna(margins.get(key))
     ]
-    findings += [f"Changes smaller than about {listing(seen)} cannot be seen."] * bool(seen)
+    findings += [f"A typical interval is {listing(seen)}."] * bool(seen)
     if seeds == 1:
         which = "the intervals" if folds == 1 else "intervals of clusters found in just one fold"
         findings.append(f"With one seed, {which} cannot show the luck of training: raise seeds.")

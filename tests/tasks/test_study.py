@@ -22,8 +22,8 @@ def root(tmp_path_factory):
 
 def tone_study(root, case, **changes):
     folders = {side: root / case / side for side in ("inputs", "targets", "data_dir")}
-    settings = {"split": root / "split.csv", "seeds": 4, "steps": 100, "evaluations": 1} | changes
-    assert cardie("resampling_tone_small", root / f"{case}_run", **folders, **settings) == 0
+    settings = {"split": root / "split.csv", "seeds": 4, "steps": 100} | changes
+    assert cardie("resampling_curves", root / f"{case}_run", **folders, **settings) == 0
     changes = pd.read_csv(root / f"{case}_run/changes.csv").query("part == 'test'")
     return changes.set_index(["arm", "subset"])
 
