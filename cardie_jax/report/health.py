@@ -45,7 +45,7 @@ def _scenes(images: pd.DataFrame) -> str:
     exact = f", with {count(copies, 'exact duplicate')}" if copies else ""
     return (
         f"The {len(images):,} images show at most {count(scenes, 'different scene')}{exact}, "
-        "so a random split would leak."
+        "so a random split could leak."
     )
 
 

@@ -156,9 +156,11 @@
     if (!link) return [];
     const [a, b, ...w] = link, side = sides.length - 1;
     const corners = [[-0.5, -0.5], [-0.5, 0.5], [0.5, 0.5], [0.5, -0.5]];
-    const warped = corners.map(([y, x]) => [0, 3].map((k) => (w[k] * y + w[k + 1] * x + w[k + 2]) / 100));
-    const why = `${sides[side][a]} (left) lies in ${sides[side][b]} (right) where the outline is.`;
-    return [preview(a, side, corners), preview(b, side, warped), why];
+    const [yy, yx, dy, xy, xx, dx] = w.map((entry) => entry / 100), area = yy * xx - yx * xy;
+    const inB = corners.map(([y, x]) => [yy * y + yx * x + dy, xy * y + xx * x + dx]);
+    const inA = corners.map(([y, x]) => [xx * (y - dy) - yx * (x - dx), yy * (x - dx) - xy * (y - dy)].map((v) => v / area));
+    const why = `${sides[side][a]} and ${sides[side][b]} share a scene. Each outline is the other's frame.`;
+    return [preview(a, side, inA), preview(b, side, inB), why];
   }
 
   function listScene() {
