@@ -55,7 +55,7 @@ def fits() -> Iterator[Row]:
 
 def photos() -> Iterator[Row]:
     """The command on photos alone."""
-    for count, targets in ((5000, (2, 4)), (100, ())):
+    for count, targets in ((5000, (5, 10)), (100, ())):
         inputs = folder(count, paired=True) / "inputs"
         theirs = time_process("-c", _CLEANVISION, inputs)
         yield Row(
@@ -68,33 +68,34 @@ def photos() -> Iterator[Row]:
 
 
 def pairs() -> Iterator[Row]:
-    """The command on pairs, and the search on their descriptors. The peer takes minutes."""
+    """The command on pairs of one size and of mixed sizes, beside decoding them and no more."""
+    for work, size, must in ("", (321, 481), 0.5), (" of mixed sizes", None, 0.4):
+        root = folder(5000, size, paired=True)
+        ours = time_command("audit", inputs=root / "inputs", targets=root / "targets")
+        theirs = time_process(*_PLAIN, "decode", root, repeats=1)
+        yield Row(f"`audit` of 5,000 pairs{work}", "decoding alone", ours, theirs, must, 0.83)
+
+
+def search() -> Iterator[Row]:
+    """The search on the descriptors of 5,000 pairs, and the command beside measuring them."""
     root = folder(5000, paired=True)
     with tempfile.TemporaryDirectory() as scratch:
         theirs = time_process(*_PLAIN, "pairs", root, out := Path(scratch, "out.npz"))
-        saved = dict(np.load(out))
+        flags = np.load(out)["flags"]
     ours = time_command("audit", inputs=root / "inputs", targets=root / "targets")
-    yield Row("`audit` of 5,000 pairs", "OpenCV, `hdbscan`, `curve_fit`", ours, theirs, 10)
-    yield Row(
-        "`audit` of 5,000 pairs",
-        "decoding alone",
-        ours,
-        time_process(*_PLAIN, "decode", root),
-        goal=0.83,
-    )
-    flags, seconds = saved["flags"], float(saved["seconds"])
+    yield Row("`audit` of 5,000 pairs", "OpenCV and `curve_fit`: measures only", ours, theirs)
+    whole, one = map(Timing, plain_audit.search_seconds(flags))
     ours = time_call(lambda: cardie.cluster(flags))
-    yield Row("Search, 5,000 rows", "200 `hdbscan` fits", ours, Timing(seconds), 300, 3000)
+    yield Row("Search, 5,000 rows", "`hdbscan` on each distinct setting", ours, whole, 300, 3000)
     million = np.random.default_rng(0).choice(flags, 10**6)
     ours = time_call(lambda: cardie.cluster(million))
-    yield Row("Search, a million rows", "one such fit on 5,000", ours, Timing(seconds / 200), 1, 10)
+    yield Row("Search, a million rows", "one such fit on 5,000", ours, one, 1, 10)
 
 
 def sizes() -> Iterator[Row]:
-    """Many, mixed and large files, beside decoding them and no more."""
+    """Many and large files, beside decoding them and no more."""
     folders = {
         "50,000 photos": folder(50_000),
-        "2,000 pairs of mixed sizes": folder(2000, None, paired=True),
         "200 JPEGs of 12 MP": folder(200, (3000, 4000)),
         "40 16-bit TIFFs of 12 MP": folder(40, (3000, 4000), suffix=".tif"),
     }
@@ -107,4 +108,4 @@ def sizes() -> Iterator[Row]:
         )
 
 
-BENCHMARKS = [descriptors, fits, photos, pairs, sizes]
+BENCHMARKS = [descriptors, fits, photos, pairs, search, sizes]

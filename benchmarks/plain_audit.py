@@ -68,14 +68,23 @@ def jaccard(flags: np.ndarray) -> np.ndarray:
     return squareform(pdist(flags, "jaccard"))
 
 
-def search(flags: np.ndarray) -> float:
-    """The best score of 200 fits; each distance matrix is computed once."""
-    overall, scores = jaccard(flags), []
-    for threshold in np.linspace(0.01, 0.2, 10):
-        distances = jaccard(flags[:, flags.var(axis=0) >= threshold])
-        sizes = np.rint(np.linspace(0.01, 0.2, 20) * len(flags)).astype(int)
-        scores += [fit_and_score(distances, int(size), overall) for size in sizes]
-    return max(scores)
+def search_seconds(flags: np.ndarray) -> tuple[float, float]:
+    """The time of the search, and of one fit. Thresholds that keep the same columns count once.
+
+    It times every fifth size of the grid, and scales that up.
+    """
+    variances, sizes = flags.var(axis=0), np.rint(np.linspace(0.01, 0.2, 20) * len(flags))
+    filters = {tuple(variances >= threshold) for threshold in np.linspace(0.01, 0.2, 10)}
+    overall, distances, fits = jaccard(flags), 0.0, []
+    for kept in filters:
+        start = time.perf_counter()
+        matrix = jaccard(flags[:, list(kept)])
+        distances += time.perf_counter() - start
+        for size in sizes[2::5]:
+            start = time.perf_counter()
+            fit_and_score(matrix, int(size), overall)
+            fits.append(time.perf_counter() - start)
+    return distances + 5 * sum(fits), float(np.mean(fits))
 
 
 def _measure(path: Path) -> tuple:
@@ -87,16 +96,13 @@ def _measure(path: Path) -> tuple:
 
 
 def pairs(folder: str, out: str) -> None:
-    """Audits pairs, and saves their flags with the time that the search took."""
+    """Describes and fits pairs, and saves the results. It neither clusters them nor finds scenes."""
     with ThreadPoolExecutor(cpu_count()) as pool:
         rows = list(pool.map(_measure, sorted(Path(folder, "inputs").iterdir())))
     lights, medians, shares, curves, changes = map(np.array, zip(*rows, strict=True))
     levels = np.digitize(medians, np.percentile(lights.mean(axis=0), [20, 80]))
     flags = np.hstack([np.eye(3, dtype=bool)[levels], shares >= 1 / 6])
-    start = time.perf_counter()
-    score = search(flags)
-    seconds = time.perf_counter() - start
-    np.savez(out, flags=flags, curves=curves, changes=changes, score=score, seconds=seconds)
+    np.savez(out, flags=flags, curves=curves, changes=changes)
 
 
 def decode(folder: str) -> None:

@@ -25,6 +25,7 @@ from cardie_jax.files.parallel import thread_map
 from cardie_jax.imaging.measures.sketches import Sketches, outlines
 
 _VIEW_ROUNDS, _LANDMARK_ROUNDS = 2, 4
+"""A set of over 16,000 photos gets another round of landmarks for each doubling."""
 _LEAST_VOTES = 0.8
 """The summed weight of hits from which a pair of photos is worth verifying."""
 _CHUNK = 64
@@ -51,8 +52,10 @@ def find_scenes(sketches: Sketches) -> Scenes:
     _, rows, index = np.unique(sketches.digests, return_index=True, return_inverse=True)
     search = _SceneSearch(sketches, rows)
     wholes = [outlines(sketches.views[chunk]) for chunk in _chunks(rows)]
-    search.run(*map(np.concatenate, zip(*wholes, strict=True)))
-    search.run(sketches.patches[rows], sketches.poses[rows])
+    patches, poses = map(np.concatenate, zip(*wholes, strict=True))
+    search.run(patches, poses, rounds=_VIEW_ROUNDS)
+    rounds = _LANDMARK_ROUNDS + (len(rows) // 16_000).bit_length()
+    search.run(sketches.patches[rows], sketches.poses[rows], rounds=rounds)
     a, b, warps = map(np.concatenate, zip(*search.links, strict=True))
     return Scenes(search.labels[index], Links(rows[a], rows[b], warps))
 
@@ -65,10 +68,12 @@ class _SceneSearch:
         self.labels = np.arange(len(rows))
         self.links = [Links(NO_HITS.p, NO_HITS.q, pose_warps(NO_HITS.p))]
 
-    def run(self, patches: Int8[np.ndarray, "n k 36"], poses: UInt8[np.ndarray, "n k"]) -> None:
+    def run(
+        self, patches: Int8[np.ndarray, "n k 36"], poses: UInt8[np.ndarray, "n k"], *, rounds: int
+    ) -> None:
         """Searches with `k` patches for each photo: its landmarks, or its whole view."""
         hits, tried, k = NO_HITS, NO_HITS.p, poses.shape[1]
-        for seed in range(_VIEW_ROUNDS if k == 1 else _LANDMARK_ROUNDS):
+        for seed in range(rounds):
             hits = hits.merge(similar_patches(patches.reshape(-1, 36), self.labels.repeat(k), seed))
             (a, i), (b, j) = divmod(hits.p, k), divmod(hits.q, k)
             turns = RELATIVE_POSES[poses[a, i], poses[b, j]]

@@ -171,10 +171,15 @@ def merge_shards(shards: list[Shard], mean_of: int, *, by_name: bool = True) -> 
             len(s["image"]) for s in shards
         )
     names = np.concatenate([shard["image"] for shard in shards])
-    order = names.argsort() if by_name else slice(None)
+    rows = names.argsort().argsort() if by_name else np.arange(len(names))
+    places = np.split(rows, np.cumsum([len(shard["image"]) for shard in shards])[:-1])
 
     def take(column: str) -> np.ndarray:
-        return np.concatenate([shard.pop(column) for shard in shards])[order]
+        dtype = np.result_type(*{shard[column].dtype for shard in shards})
+        merged = np.empty((len(names), *shards[0][column].shape[1:]), dtype)
+        for shard, place in zip(shards, places, strict=True):
+            merged[place] = shard.pop(column)
+        return merged
 
     sheets: list[bytes] = []
     for shard in shards:

@@ -22,6 +22,8 @@ from cardie_jax.wording import count
 TEST_FOLDS, VALIDATION_SHARE = 4, 0.1
 _TOLERANCE = 2
 """The factor by which the training or test part may miss its intended size."""
+_GAPS = 0.3, 0.18, 0.1, 0.05
+"""The shares of a stretch that are left out on each side of a cut, in the order tried."""
 
 
 class SceneSplit:
@@ -89,14 +91,16 @@ class SceneSplit:
         """Each frame's stretch, and −1 in the gaps. All are 0 if no gap parts the stretches."""
         place = (np.arange(len(rows)) + 0.5) * stretches / len(rows)
         stretch, nearest_cut = place.astype(int), place.round().clip(1, stretches - 1)
-        for gap in (0.05, 0.1, 0.18, 0.3) if len(rows) >= 3 * stretches else ():
+        narrowest = np.zeros(len(rows), int)
+        for gap in _GAPS if len(rows) >= 3 * stretches else ():
             used = np.abs(place - nearest_cut) > max(gap, stretches / len(rows))
             units = find_scenes(self._measured.sketches.take(rows[used])).labels
             for group in stretch, self._own_scenes[rows], self._measured.digests[rows]:
                 units = join_groups(units, group[used])
-            if units.max() + 1 == stretches:
-                return np.where(used, stretch, -1)
-        return np.zeros(len(rows), int)
+            if units.max() + 1 < stretches:
+                break
+            narrowest = np.where(used, stretch, -1)
+        return narrowest
 
     def _parts(self, units: Int[np.ndarray, " n"], fold: int) -> Parts:
         rows = self._kept[units[self._kept] >= 0]

@@ -60,9 +60,10 @@ class PairSettings(ReadSettings):
     targets: str = path_field()
     """The folder of targets, paired with inputs by their path without the extension."""
     pair: str = ""
-    """The text by which an input's and a target's names differ, such as _real:_mean."""
+    """The text by which an input's and a target's names or folders differ, such as _real:_mean;
+    or *: for inputs whose names start with their target's."""
     register: bool = False
-    """Align each pair by a whole-pixel shift, and crop it to the overlap."""
+    """Align each pair by a turn and a whole-pixel shift, and crop it to the overlap."""
 
 
 class Source:
