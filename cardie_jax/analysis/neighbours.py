@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Int8
 
+from cardie_jax.files.parallel import batched, thread_map
+
 _LEAF = 256
 _COMPARISONS = 2**22
 """A small set gets larger leaves, until it takes about this many comparisons."""
 _BRANCHES = 64
+_LEAVES_AT_ONCE = 12
 _USUAL = np.log(1.02 - np.array([0.95, 0.8]))
 """Bounds on the usual distance to an unrelated patch, from two cosines. A leaf's own mean is too
 low where most patches have a true mate, and too high where a leaf is small."""
@@ -43,18 +46,30 @@ def similar_patches(
     """
     leaf = max(_LEAF, _COMPARISONS // len(patches))
     rows = np.flatnonzero(patches.any(axis=1))
-    found: list[tuple] = [NO_HITS]
-    for cell in _leaves(patches, rows, leaf, np.random.default_rng(seed)):
-        vectors, labels = patches.take(cell, 0).astype(np.float32), groups[cell].astype(np.int32)
-        likeness = vectors @ vectors.T.copy()
-        np.putmask(likeness, labels[:, None] == labels, 0)
-        nearest = likeness.argmax(axis=1)
-        distance = np.log(1.02 - likeness[np.arange(len(cell)), nearest] / 127**2)
-        weight = min(max(distance.sum() / len(cell), _USUAL[0]), _USUAL[1]) - distance
-        near = weight > _LEAST_WEIGHT
-        found.append((cell[near], cell[nearest[near]], weight[near]))
-    p, q, weight = map(np.concatenate, zip(*found, strict=True))
-    return Hits(np.minimum(p, q), np.maximum(p, q), weight)
+    leaves = sorted(_leaves(patches, rows, leaf, np.random.default_rng(seed)), key=len)
+    groups = groups.astype(np.int32)
+    batches = batched(leaves, max(_LEAVES_AT_ONCE * _LEAF**2 // leaf**2, 1))
+    found = thread_map(lambda batch: _leaf_hits(patches, groups, batch), batches)
+    return Hits(*map(np.concatenate, zip(NO_HITS, *found, strict=True)))
+
+
+def _leaf_hits(
+    patches: Int8[np.ndarray, "n d"], groups: Int[np.ndarray, " n"], leaves: list[np.ndarray]
+) -> Hits:
+    """Compares all with all in each leaf. The leaves are padded to the size of the last."""
+    sizes = np.array([len(leaf) for leaf in leaves])
+    real = np.arange(sizes[-1]) < sizes[:, None]
+    rows = np.array([leaf[0] for leaf in leaves])[:, None].repeat(sizes[-1], axis=1)
+    rows[real] = np.concatenate(leaves)
+    vectors, labels = patches.take(rows, 0).astype(np.float32), groups[rows]
+    likeness = vectors @ vectors.swapaxes(1, 2).copy()
+    likeness *= labels[:, :, None] != labels[:, None]
+    nearest = likeness.argmax(axis=2)
+    distance = np.log(1.02 - np.take_along_axis(likeness, nearest[..., None], 2)[..., 0] / 127**2)
+    weight = distance.mean(axis=1, where=real, keepdims=True).clip(*_USUAL) - distance
+    near = real & (weight > _LEAST_WEIGHT)
+    p, q = rows[near], np.take_along_axis(rows, nearest, 1)[near]
+    return Hits(np.minimum(p, q), np.maximum(p, q), weight[near])
 
 
 def _leaves(

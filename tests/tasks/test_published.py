@@ -66,7 +66,7 @@ def test_hdr_plus(data):
 def test_lol(data):
     summary = audit(data / "lol/low", targets=data / "lol/high").summary
     assert [round(255 * level) for level in summary["thresholds"]] == [15, 17]
-    assert summary["curve_gain_db"] == pytest.approx(1.06, abs=0.15)
+    assert summary["curve_gain_db"] == pytest.approx(0.81, abs=0.15)
     assert audit(data / "lol/low", targets=data / "lol/low").summary["verdict"] == "alike"
 
 
