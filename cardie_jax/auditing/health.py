@@ -1,4 +1,4 @@
-"""The columns of images.csv that say what spoils a training set: repeats, leaks and problems."""
+"""The columns of images.csv on a set's health: scenes, duplicates, problems and rarity."""
 
 import numpy as np
 import pandas as pd

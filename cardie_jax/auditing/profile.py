@@ -35,7 +35,7 @@ class ProfileSettings(Oversampling):
     """How a set's descriptors, clusters and minority are found."""
 
     clusters: str = "cardie"
-    """cardie: by luminosity and colour. operator: by whatever explains the targets best."""
+    """cardie: by luminosity and colour. operator: by the features that best explain the targets."""
     max_clusters: int = 12
     """For operator-aware clusters, the most that are made."""
     hue: HueRule = dataclasses.field(default_factory=HueRule)

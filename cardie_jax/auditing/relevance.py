@@ -39,7 +39,7 @@ class Grouping:
 
 @dataclasses.dataclass(frozen=True)
 class Relevance:
-    """What a grouping explains of an operator."""
+    """The evidence that an operator treats a grouping's groups differently."""
 
     gain: Estimate | None
     explained: dict[str, float]

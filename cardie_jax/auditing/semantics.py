@@ -1,4 +1,4 @@
-"""Groups photos by what they show, as a pretrained network sees it."""
+"""Groups photos by their content, as a pretrained network describes it."""
 
 import warnings
 from collections.abc import Iterable

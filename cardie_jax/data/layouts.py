@@ -39,7 +39,7 @@ class DatasetSettings(PairSettings):
 
 
 class Entry(NamedTuple):
-    """The files of one example, and what else is known of it. A clean photo has no input."""
+    """The files of one example, with its split and categories. A clean photo has no input."""
 
     input: Path | None
     target: Path
@@ -156,7 +156,7 @@ def _stem(name: str) -> str:
 
 
 def _fivek_categories(path: Path, names: list[str]) -> dict[str, tuple[str, ...]]:
-    """The `CATEGORIES` of those of `names` that the file lists, if there is such a file."""
+    """The `CATEGORIES` of each name that the file lists; empty if there is no such file."""
     if not path.exists():
         return {}
     table = read_table(path, implied=("name", *CATEGORIES))

@@ -153,7 +153,7 @@ class Planner:
         return Split(images.assign(minority=np.isin(clusters, profile.minority)), profile, training)
 
     def plan(self, split: Split, resample: str, seed: int) -> Plan:
-        """What the strategy called `resample` does with each image."""
+        """Each image's repeats and weight under the strategy called `resample`."""
         strategy = Strategy.parse(resample)
         groups = self._groups(split, strategy.grouping or self._settings.clustering.clusters)
         return strategy.plan(split.trained, groups, self._settings.clustering, seed)

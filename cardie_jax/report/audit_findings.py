@@ -1,4 +1,4 @@
-"""What an audit found, in plain words."""
+"""An audit's findings, in plain words."""
 
 from cardie_jax.auditing.naming import OTHER
 from cardie_jax.auditing.relevance import Relevance

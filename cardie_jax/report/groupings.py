@@ -27,7 +27,7 @@ MATRIX_LEGEND = (
 
 
 def grouping_blocks(result: AuditResult) -> list[Block]:
-    """Every grouping side by side, then the make-up and matrices of those the user brought."""
+    """Every grouping side by side, then the make-up and matrices of the user's groupings."""
     others = [grouping for grouping in result.groupings[1:] if grouping.name != "luminosity"]
     blocks: list[Block] = [_comparison(result)] if others or result.relevance else []
     for grouping in others:

@@ -134,7 +134,7 @@ def health_blocks(result: AuditResult, fetch: Fetch, compared: Fetch | None = No
 
 
 def _overlaps(result: AuditResult, fetch: Fetch) -> list[Block]:
-    """The views that joined some scenes, starting with those that are furthest apart."""
+    """The views that joined some scenes, starting with the largest moves."""
     if not (result.links and len(result.links.a)):
         return []
     a, b, warps = result.links

@@ -72,5 +72,4 @@ def test_lol(data):
 
 def test_real_files_of_every_format(data):
     result = audit(data / "formats")
-    assert len(result.images) + len(result.skipped) == 74
-    assert result.skipped["image"].tolist() == ["pillow/tiff_tiled_planar_16bit_RGB.tiff"]
+    assert (len(result.images), len(result.skipped)) == (74, 0)
