@@ -96,7 +96,7 @@ def _measure(path: Path) -> tuple:
 
 
 def pairs(folder: str, out: str) -> None:
-    """Describes and fits pairs, and saves the results. It neither clusters them nor finds scenes."""
+    """Describes and fits pairs, and saves the results. It finds no clusters and no scenes."""
     with ThreadPoolExecutor(cpu_count()) as pool:
         rows = list(pool.map(_measure, sorted(Path(folder, "inputs").iterdir())))
     lights, medians, shares, curves, changes = map(np.array, zip(*rows, strict=True))

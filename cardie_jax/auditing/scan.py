@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 import simplejpeg
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from cardie_jax.auditing.measurements import Measurements, PairMeasures, Previews
 from cardie_jax.auditing.pair_measures import is_blank, measure_pairs, pick_windows
@@ -104,7 +104,10 @@ def scan(
         mean_of: Eq. 1's K, the number of images in the mean image; 0 for all.
         fit_side: Each fit sees the square of this many pixels.
     """
-    return merge_shards([scan_shard(samples, hue, mean_of, fit_side)], mean_of, by_name=False)
+    shard = scan_shard(samples, hue, mean_of, fit_side)
+    merged = MergedShards(len(shard["image"]), mean_of)
+    merged.add(shard, np.arange(len(shard["image"])))
+    return merged.measurements()
 
 
 def scan_shard(
@@ -162,34 +165,48 @@ def _sheet(sides: list[Side]) -> bytes:
     return simplejpeg.encode_jpeg(rows, quality=80, colorsubsampling="420", fastdct=True)
 
 
-def merge_shards(shards: list[Shard], mean_of: int, *, by_name: bool = True) -> Measurements:
-    """Joins shards exactly, emptying them as it goes, to hold each value only once."""
-    if mean_of:
-        mean_image = np.mean(_draw([row for s in shards for row in s["drawn"]], mean_of), axis=0)
-    else:
-        mean_image = np.sum([s["total"] for s in shards], axis=0) / sum(
-            len(s["image"]) for s in shards
-        )
-    names = np.concatenate([shard["image"] for shard in shards])
-    rows = names.argsort().argsort() if by_name else np.arange(len(names))
-    places = np.split(rows, np.cumsum([len(shard["image"]) for shard in shards])[:-1])
+class MergedShards:
+    """Joins shards exactly, as they arrive, so that each value is held only once.
 
-    def take(column: str) -> np.ndarray:
-        dtype = np.result_type(*{shard[column].dtype for shard in shards})
-        merged = np.empty((len(names), *shards[0][column].shape[1:]), dtype)
-        for shard, place in zip(shards, places, strict=True):
-            merged[place] = shard.pop(column)
-        return merged
+    Args:
+        images: The most rows that there can be.
+        mean_of: Eq. 1's K, the number of images in the mean image; 0 for all.
+    """
 
-    sheets: list[bytes] = []
-    for shard in shards:
-        shard["sheet"] = shard["sheet"] + len(sheets)
-        sheets += shard.pop("sheets").tolist()
+    def __init__(self, images: int, mean_of: int) -> None:
+        self._mean_of, self._filled = mean_of, np.zeros(images, bool)
+        self._columns: Shard = {"image": np.empty(images, object)}
+        self._total = np.zeros(GRID * GRID, np.int64)
+        self._drawn: list[np.ndarray] = []
+        self._sheets: list[bytes] = []
+
+    def add(self, shard: Shard, rows: Int[np.ndarray, " m"]) -> None:
+        """Puts a shard's images in `rows`."""
+        shard = shard | {"sheet": shard["sheet"] + len(self._sheets)}
+        self._sheets += shard.pop("sheets").tolist()
+        self._total += shard.pop("total")
+        self._drawn = _draw([*self._drawn, *shard.pop("drawn")], self._mean_of)
+        for name, values in shard.items():
+            if name not in self._columns:
+                self._columns[name] = np.empty((len(self._filled), *values.shape[1:]), values.dtype)
+            self._columns[name][rows] = values
+        self._filled[rows] = True
+
+    def measurements(self) -> Measurements:
+        """The rows that were filled. It empties the columns, so it can be called only once."""
+        rows = slice(None) if self._filled.all() else self._filled
+        mean_image = np.mean(self._drawn, 0) if self._mean_of else self._total / self._filled.sum()
+        columns = {name: self._columns.pop(name)[rows] for name in list(self._columns)}
+        return _measurements(columns, mean_image, self._sheets)
+
+
+def _measurements(columns: Shard, mean_image: np.ndarray, sheets: list[bytes]) -> Measurements:
+    take = columns.__getitem__
     table = pd.DataFrame(
         {"image": take("image"), "median_luminance": exact_median(take("median_luminance"))}
     )
     pairs = None
-    if "gamma" in shards[0]:
+    if "gamma" in columns:
         table = table.assign(gamma=take("gamma"), mu=take("mu"), fit_error=take("error"))
         table["fit_note"] = np.array(REASONS, object)[take("status")]
         table = table.assign(delta_variance=take("delta_variance"), input_psnr=take("input_psnr"))

@@ -10,9 +10,9 @@ from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.profile import Profile, ProfileSettings, fit_profile
 from cardie_jax.auditing.scan import (
     BATCH,
+    MergedShards,
     Sample,
     Shard,
-    merge_shards,
     read_sample,
     scan,
     scan_shard,
@@ -51,12 +51,17 @@ def scan_source(
     """
     settings = source.settings
     key = repr((dataclasses.astuple(hue), mean_of, fit_side, source.reading_key))
-    shards: list[Shard] = []
+    merged = MergedShards(len(source.names), mean_of)
+    waiting_rows = {name: row for row, name in enumerate(source.names)}
+
+    def keep(shard: Shard) -> None:
+        rows = np.array([waiting_rows.pop(name) for name in shard["image"].tolist()])
+        merged.add({name: shard[name] for name in shard.keys() - {"key", "stamps"}}, rows)
 
     def plan() -> list[list[str]]:
-        shards.extend(_load(cache, key, source))
-        done = {name for shard in shards for name in shard["image"].tolist()}
-        return list(batched((name for name in source.names if name not in done), SHARD))
+        for shard in _load(cache, key, source):
+            keep(shard)
+        return list(batched(waiting_rows, SHARD))
 
     def work(mine: Sequence[list[str]]) -> Iterator[tuple[Shard, list[Skipped]]]:
         stamps: dict[str, bytes] = {}
@@ -87,10 +92,10 @@ def scan_source(
             failures += skipped
             if shard and is_lead():
                 cache.put(shard["image"].tolist(), shard)
-                shards.append(shard)
+                keep(shard)
     require_some(failures, len(source.names))
     source.skipped += failures
-    return merge_shards(shards, mean_of) if is_lead() else None
+    return merged.measurements() if is_lead() else None
 
 
 def _load(cache: Cache, key: str, source: Source) -> Iterator[Shard]:
