@@ -2,7 +2,7 @@
 
     cardie --config=route --config.inputs=val/ --config.labels=labels.csv
 
-docs/routing.md has results.
+docs/routing.md describes the rule.
 """
 
 from cardie_jax.tasks.route import RouteConfig

@@ -164,7 +164,8 @@ def cluster_findings(model: Standing) -> list[str]:
         f"{row['score']:.1f}% on the {row['images']:,} images of {name}"
         for name, row in rows.sort_values("score").iloc[[0, -1]].iterrows()
     )
-    return [f"By cluster of light, the {model.metric} of {model.model} runs from {low} to {high}."]
+    finding = f"By cluster of light, the {model.metric} of {model.model} runs from {low} to {high}."
+    return [finding + " A mAP over few images tends to come out high." * (model.metric == "mAP")]
 
 
 def cluster_section(models: Sequence[Standing]) -> Section:

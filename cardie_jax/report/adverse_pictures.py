@@ -14,7 +14,7 @@ from cardie_jax.files.srgb import as_dtype
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.report.drawing import BLUE, ORANGE, PALETTE, picture
 from cardie_jax.report.page import Gallery
-from cardie_jax.robustness.results import Cell, CellScores, Sweep
+from cardie_jax.robustness.results import ORIGINAL, Cell, CellScores, Sweep
 from cardie_jax.wording import listing
 
 if TYPE_CHECKING:
@@ -87,7 +87,8 @@ def before_and_after(example: Example) -> Gallery:
     for cell, version in example.versions.items():
         drawn = _annotated(example, version, _LARGE, True)
         pictures.append(picture(f"{example.name}, {cell.enhancer}", drawn, height=len(drawn)))
-    caption = f"({cell.condition}) before and after. {_legend(cell.model, version)}"
+    light = "" if cell.condition == ORIGINAL else f", under {cell.condition}"
+    caption = f"Before and after{light}. {_legend(cell.model, version)}"
     return Gallery(example.name, caption, {"": pictures})
 
 

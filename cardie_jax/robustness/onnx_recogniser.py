@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.models.zoo import ZOO
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
+_FINISHED = 1000
+"""A longer table of six columns is YOLOv5's candidates of one class, not finished detections."""
 _PIXELS = 8 * 224 * 224
 """A model with a free batch takes about this many pixels at a time, which bounds its memory."""
 
@@ -93,7 +96,7 @@ class OnnxRecogniser:
             "classes), YOLOv8's (4 + classes, n), or boxes (n, 4) and scores (n, classes).",
         )
         rows, columns = (table := tables[0]).shape[1:]
-        if columns == 6 and not (table[..., 5] % 1).any():
+        if columns == 6 and rows <= _FINISHED and not (table[..., 5] % 1).any():
             require(classes, f"{self._name} gives finished detections: name its classes in order.")
             return table[..., :4], table[..., 4:5] * (table[..., 5:] == np.arange(classes)[kept])
         if columns == 5 + classes or (rows > columns and rows != 4 + classes):
@@ -101,7 +104,7 @@ class OnnxRecogniser:
             return _corners(table[..., :4]), table[..., 4:5] * table[..., 5:][..., kept]
         return _corners(table[:, :4].swapaxes(1, 2)), table[:, 4:][:, kept].swapaxes(1, 2)
 
-    def _run(self, images: Float[np.ndarray, "batch h w 3"]) -> Any:
+    def _run(self, images: Float[np.ndarray, "batch h w 3"]) -> Iterator[list[np.ndarray]]:
         """Yields the float32 outputs for a few images at a time."""
         images, dtype = np.asarray(images), _DTYPES[self._input.type]
         count, height, width, _ = images.shape

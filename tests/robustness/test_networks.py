@@ -37,18 +37,33 @@ def test_a_version_1_file_replaces_only_its_norms(weights, tmp_path):
     np.testing.assert_array_equal(after["bn1.bias"], np.arange(64) / 64)
 
 
-def test_adapted_norms_learn_the_classes_and_serve_adverse(weights, tmp_path):
+class Blind(nnx.Module):
+    """Would name the strongest channel, if the scales of its norm were not zero."""
+
+    def __init__(self, *_):
+        rngs, zeros = nnx.Rngs(0), nnx.initializers.zeros
+        self.norm = nnx.BatchNorm(3, use_running_average=True, scale_init=zeros, rngs=rngs)
+        self.head = nnx.Linear(3, 3, rngs=rngs)
+        self.head.kernel[...] = 20 * np.eye(3, dtype="f")[::-1]
+
+    def __call__(self, images):
+        return self.head(self.norm(images.mean((1, 2))))
+
+
+def test_adapted_norms_learn_the_classes_and_serve_adverse(tmp_path, monkeypatch):
+    monkeypatch.setattr("cardie_jax.robustness.networks.load_model", Blind)
     inputs, run = class_folders(tmp_path / "in"), tmp_path / "adapted"
-    result = tune(inputs, weights=weights, adapt="norms", size=16, steps=25, workdir=run)
+    result = tune(inputs, adapt="norms", size=16, steps=20, workdir=run)
     assert result.kept
     scored = adverse(inputs, models=run, size=16, conditions="none", enhancers="none")
-    assert scored.results["top1"].item() > result.results["top1"][0] + 30
+    assert (result.results["top1"][0], scored.results["top1"].item()) == (0, 100)
     assert "fitted on all these scenes" in scored.report().preface
 
 
 @pytest.mark.parametrize("head", [yolo.AnchorHead, yolo.AnchorFreeHead])
 def test_a_head_that_keeps_some_classes_scores_them_as_before(head, rng):
-    layer, features = head([8], 5, rngs=nnx.Rngs(0)), rng.random((1, 2, 2, 8), "f")
+    shapes, features = nnx.eval_shape(lambda: head([8], 5, rngs=nnx.Rngs(0))), np.ones((1, 2, 2, 8))
+    layer = jax.tree.map(lambda leaf: 0.01 * rng.random(leaf.shape, "f"), shapes)
     run = jax.jit(lambda layer: layer(features, 0))
     layer.eval()
     boxes, scores = run(layer)
