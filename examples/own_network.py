@@ -37,7 +37,8 @@ def main(inputs: str, targets: str, **settings: Any) -> None:
     audit = cardie.audit(inputs, targets=targets)
     print(audit.images["cluster"].value_counts().to_string())
 
-    quick = {"steps": 400, "crop": 32, "learning_rate": 0.02, "seeds": 1} | settings
+    quick = {"steps": 400, "crop": 32, "learning_rate": 0.02, "seeds": 1, "max_side": 128}
+    quick |= settings
     study = cardie.study(
         inputs, targets=targets, network=Brightener, loss=huber, arms="none,cardie", **quick
     )

@@ -50,7 +50,7 @@ def training_page(
     sections = [
         Section("Before and after", [_change_plot(scored), *galleries]),
         Section("Candidates", [_trial_table(trials)] if trials else []),
-        Section("Curves", [curves(history, summary["best_step"])]),
+        progress_section(history, summary["best_step"]),
         Section("By cluster", [score_table(scores)]),
         Section("Split and resampling", [split_table(images)]),
         skipped_section(skipped),
@@ -116,6 +116,8 @@ def _change_plot(scored: pd.DataFrame) -> Plot:
 def checkpoint_finding(history: pd.DataFrame, best_step: int) -> str:
     """The step of the checkpoint that is the result."""
     last = history["step"].max()
+    if len(history) == 1:
+        return f"The result is the network after {count(last, 'step')}."
     return f"The checkpoint of step {best_step:,} of {last:,} was best by validation."
 
 
@@ -143,7 +145,7 @@ def split_findings(images: pd.DataFrame, resample: str = "none") -> list[str]:
 
 
 def split_table(images: pd.DataFrame) -> Table:
-    """Each cluster's images in each part, and its say in training."""
+    """Each cluster's images in each part, and its share of the training loss."""
     parts = [TRAIN, VALIDATION, TEST]
     sizes = pd.crosstab(images["cluster"], images["part"]).reindex(columns=parts, fill_value=0)
     say = (images["repeats"] * images["weight"]).groupby(images["cluster"]).sum()
@@ -159,8 +161,8 @@ def split_table(images: pd.DataFrame) -> Table:
     return Table(caption, ["Cluster", "Train", "Validation", "Test", "Share", "Resampled"], rows)
 
 
-def curves(history: pd.DataFrame, best_step: int) -> Plot:
-    """The loss and each validation score against the step."""
+def progress_section(history: pd.DataFrame, best_step: int) -> Section:
+    """The loss and each validation score against the step; empty if there is only one point."""
     names = ["loss", *history.filter(like="validation_")]
 
     def draw(*axes: Any) -> None:
@@ -171,7 +173,8 @@ def curves(history: pd.DataFrame, best_step: int) -> Plot:
             ax.locator_params("x", integer=True, nbins=5)
 
     caption = "The loss is the mean since the point before. The dotted line is the best checkpoint."
-    return plot(caption, draw, columns=len(names))
+    plots = [plot(caption, draw, columns=len(names))] if len(history) > 1 else []
+    return Section("During training", plots)
 
 
 def classifier_page(
@@ -188,7 +191,7 @@ def classifier_page(
         *skipped_findings(skipped),
     ]
     sections = [
-        Section("Curves", [curves(history, best_step)]),
+        progress_section(history, best_step),
         Section("By cluster", [_cluster_table(hits, held["cluster"])]),
         Section("Split and resampling", [split_table(images)]),
         skipped_section(skipped),

@@ -125,13 +125,15 @@ class TrainConfig(Task):
             write_json(workdir / "summary.json", summary)
             if light:
                 write_json(workdir / "light.json", light.to_json())
-        tables = images, scores.clusters, trained.history, subject.skipped
 
         @functools.cache
         def draw() -> Page:
             galleries = training_galleries(task, trained.model, images.loc[scored])
-            return training_page(summary, images, scores, trained.history, galleries, tables[-1])
+            return training_page(
+                summary, images, scores, trained.history, galleries, subject.skipped
+            )
 
+        tables = images, scores.clusters, trained.history, subject.skipped
         return TrainResult(trained.model, *tables, summary, draw)
 
 
