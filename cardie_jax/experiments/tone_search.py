@@ -141,7 +141,7 @@ class ToneSearch:
             "crop": 32,
             "spread": False,
         }
-        return recipe | ({"loss": "psnr,ssim:30"} if self._settings.loss == "psnr" else {})
+        return recipe | ({"loss": "mse,ssim:0.075"} if self._settings.loss == "psnr" else {})
 
     def _validate(
         self, recipe: Recipe, start: nnx.Module | None = None

@@ -82,7 +82,10 @@ def hdrnet_guide(weights, images):
 
 def hdrnet(weights, images, sample=trilinear, thumbnail=256):
     small = F.interpolate(images, (thumbnail, thumbnail), mode="bilinear", antialias=True)
-    grid = hdrnet_grid(weights["coefficients"], small)
+    cells = torch.arange(thumbnail) * 16 / thumbnail
+    blur = torch.exp(-0.5 * ((cells - cells[:, None]) / 0.4) ** 2)
+    blur = F.normalize(blur * ((cells - cells[:, None]).abs() < 1.6), 1)
+    grid = hdrnet_grid(weights["coefficients"], blur @ small @ blur.T)
     return slice_and_apply(grid, hdrnet_guide(weights["guide"], images), images, sample)
 
 

@@ -22,6 +22,8 @@ from cardie_jax.models.restoration.bilateral import (
 
 DEPTH = 8
 KNOTS = 16
+BLUR = 0.4
+"""The deviation of the Gaussian that averages the thumbnail, in cells of the grid."""
 RUN, RUNS_PER_TILE = 16, 16
 """A photo is rendered in tiles of this many runs of this many pixels, whatever its size."""
 
@@ -105,7 +107,7 @@ class HDRNet(nnx.Module):
         width: The number of features in each cell.
         original: Start from random transforms and pick the thumbnail's pixels, as the authors'
             code and checkpoints of version 1 do. Otherwise the network starts as the identity,
-            and the thumbnail is an average, which does not flicker as the camera moves.
+            and the thumbnail is averaged, so that it does not flicker as the camera moves.
     """
 
     needs_pairs = True
@@ -138,9 +140,8 @@ class HDRNet(nnx.Module):
             total, area = ((x * inside).sum((1, 2), keepdims=True) for x in (images, 1))
             images = jnp.where(inside, images, total / jnp.maximum(area, 1))
         for axis, formula in (1, "yh,bhwc->bywc"), (2, "xw,bhwc->bhxc"):
-            if images.shape[axis] != self.thumbnail:
-                weights = self._thumbnail_weights(images.shape[axis])
-                images = jnp.einsum(formula, weights, images, precision="highest")
+            weights = self._blur() @ self._thumbnail_weights(images.shape[axis])
+            images = jnp.einsum(formula, weights, images, precision="highest")
         return self.coefficients(images)
 
     def render(
@@ -155,7 +156,7 @@ class HDRNet(nnx.Module):
         return jnp.asarray(from_blocks(rendered, rows, columns))
 
     def shrink(self, photo: Shaped[np.ndarray, "h w 3"]) -> Float[np.ndarray, "side side 3"]:
-        """The thumbnail of a photo of any dtype, made on the host so that no size compiles."""
+        """A photo at the thumbnail's size, made on the host so that no size compiles."""
         down, across = (self._thumbnail_weights(size) for size in photo.shape[:2])
         thumbnail = _resample(across, _resample(down, photo).swapaxes(0, 1)).swapaxes(0, 1)
         return thumbnail / np.float32(white(photo.dtype))
@@ -173,6 +174,15 @@ class HDRNet(nnx.Module):
             blocks = to_blocks(np.ascontiguousarray(photo[None, ys, xs]), rows, columns)
             rendered = _render_blocks(self, decision, blocks, rows, columns, dtype=result.dtype)
             result[ys, xs] = from_blocks(np.asarray(rendered), rows, columns)[0]
+
+    def _blur(self) -> Float[np.ndarray, "thumbnail thumbnail"]:
+        """A Gaussian. The strided convolutions would alias finer detail, which shows as flicker."""
+        if self.original:
+            return np.eye(self.thumbnail, dtype=np.float32)
+        position = np.arange(self.thumbnail) * self.cells / self.thumbnail
+        distances = np.abs(position - position[:, None]) / BLUR
+        weights = np.exp(-0.5 * distances**2) * (distances < 4)
+        return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
     def _thumbnail_weights(self, size: int) -> Float[np.ndarray, "thumbnail size"]:
         """Resamples an axis of `size` pixels by an antialiased linear filter, or by picking."""
