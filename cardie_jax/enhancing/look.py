@@ -20,7 +20,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from cardie_jax.files.formats import StoredFormat
-from cardie_jax.imaging.color import Images, Mask, from_float, to_float
+from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
 from cardie_jax.imaging.devices import per_batch, unfused
 
 Batch = Float[Array, "batch h w 3"]
@@ -85,9 +85,9 @@ class Look:
         """Each photo's controls and levels. They can be averaged over the frames of a video."""
         return self.decide_from(statistics(images, mask))
 
-    def decide_from(self, measured: Float[Array, "batch statistics"]) -> dict[str, Array]:
+    def decide_from(self, measured: Float[AnyArray, "batch statistics"]) -> dict[str, Array]:
         """`decide` for photos whose `statistics` are known."""
-        w = self.weights
+        w, measured = self.weights, jnp.asarray(measured)
         measured = measured if self.adaptive else 0 * measured + w["centre"]
         hidden = jnp.tanh(((measured - w["centre"]) / w["scale"]) @ w["hidden"] + w["hidden_bias"])
         return {"controls": hidden @ w["output"] + w["bias"], "levels": measured[:, :4]}
@@ -189,7 +189,7 @@ def _map_colors(planes: list[Plane], controls: list[Array], levels: list[Array])
     """Stretches the levels, balances and bends each channel, and changes the saturation."""
     stretch, exposure, balance, neutral, gamma, lift, contrast, saturation, in_shadows = controls
     black, white, red_cast, blue_cast = levels
-    tints = 0.3 * balance - neutral * red_cast, 0, -0.3 * balance - neutral * blue_cast
+    tints = 0.3 * balance - neutral * red_cast, 0 * balance, -0.3 * balance - neutral * blue_cast
     share, middle = jnp.tanh(stretch), (black + white) / 2
     slope = jnp.exp(-share * jnp.log(jnp.maximum(white - black, 0.02)))
     offset = middle * (1 - slope) + share * (0.5 - middle)

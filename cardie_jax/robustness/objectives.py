@@ -85,8 +85,8 @@ def _class_weights(images: LabelledSet) -> Float[np.ndarray, " classes"]:
     """mAP weighs all classes alike, so an object of a rare class counts more, within limits."""
     objects = np.concatenate([t.classes[~t.crowd] for t in images.labels.truths.values()])
     counts = np.bincount(objects, minlength=len(images.labels.classes))
-    usual = len(objects) / max(np.count_nonzero(counts), 1)
-    return np.float32(np.minimum(usual / np.maximum(counts, 1), 4) * (counts > 0))
+    usual = len(objects) / max(len(set(objects)), 1)
+    return (np.minimum(usual / np.maximum(counts, 1), 4) * (counts > 0)).astype(np.float32)
 
 
 def _with_boxes(
@@ -105,7 +105,7 @@ def _with_boxes(
     corners = truth.boxes * np.tile(photo, 2) + np.tile(origin - start, 2)
     visible = overlaps(np.r_[0, 0, size][None], corners, np.array([True]))[0] > _VISIBLE
     weights = class_weights[truth.classes] * (visible & ~truth.crowd)
-    fields = np.float32(corners.clip(0, np.tile(size, 2))), truth.classes, truth.crowd, weights
+    fields = corners.clip(0, np.tile(size, 2)), truth.classes, truth.crowd, weights
     kept = np.argsort(-weights, kind="stable")[:_MOST_BOXES]
     places = 16 if len(kept) <= 16 else _MOST_BOXES
     boxes = Boxes._make([*(pad_to(field[kept], places) for field in fields), class_weights])
@@ -130,7 +130,8 @@ def _detection_loss(
     the overlap by the share of COCO's thresholds that it passes. In each class, the strongest
     false candidates cost their score.
     """
-    overlap, by_class = overlaps(true.corners, boxes, true.crowd), scores.T
+    overlap = overlaps(jnp.asarray(true.corners), boxes, jnp.asarray(true.crowd))
+    by_class = scores.T
     near = overlap > 0.45
     votes = jnp.where(near, by_class[true.classes] ** 3, 0)
     score, quality = (

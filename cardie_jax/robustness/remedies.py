@@ -88,7 +88,8 @@ class NormsRemedy:
     method = "The scales and offsets of the network's normalisation layers were trained."
 
     def __init__(self, model: Recogniser, protocol: InferenceSettings, images: LabelledSet) -> None:
-        self._network: Any = model.network
+        assert model.network
+        self._network = model.network
         self.start = norms_of(self._network.module)
         self.rates = jax.tree.map(lambda _: _NORMS_RATE, self.start)
         self._predict = _differentiable(model, protocol)
@@ -177,7 +178,7 @@ class LookRemedy:
     def _probe(self, look: Look, example: TuningExample, rng: np.random.Generator) -> np.ndarray:
         """Estimates the slopes from two opposite random changes of the controls (Spall's SPSA)."""
         moves = main_moves(look.pointwise)
-        signs = rng.choice(np.float32([-1, 1]), (1, len(moves)))
+        signs = rng.choice(np.array([-1, 1], np.float32), (1, len(moves)))
         change = signs @ moves
         more, less = (
             _example_loss(self._model.predict(_rendered(look, example, shift)), example.target)

@@ -124,7 +124,7 @@ def _fit(
     photos = [(images.stamp(name), name, _listed(t)) for name, t in images.labels.truths.items()]
     key = parts, photos, model.outputs.tolist(), start.tolist(), dataclasses.astuple(tune), seed
     if saved := cache.get(key):
-        return unflatten(saved["parameters"])
+        return unflatten(jax.device_put(saved["parameters"]))
     examples = draw_examples(images, model, grid.conditions, BATCH * tune.steps, seed)
     # As in a sweep, the user's own function need not be safe in threads.
     threads = min(usual_threads(), BATCH) if model.fingerprint else 1
