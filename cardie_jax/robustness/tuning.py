@@ -156,11 +156,15 @@ def _with_folds(
 
 
 def _harms(sweep: Sweep, cells: Sequence[Cell]) -> dict[str, Estimate]:
-    """The parts of the set whose loss is clear, by intervals that hold together at 95%."""
+    """The parts of the set whose loss is clear, by intervals that hold together at 95%.
+
+    The original images are the easy photos, so they are judged by their own, narrower interval.
+    """
     parts = {f"the condition {cell.condition}": (sweep, cell) for cell in cells}
     clusters, original = sweep.images["cluster"], cells[0]._replace(condition=ORIGINAL)
     for name, size in clusters.value_counts().items():
         if SMALLEST_CLUSTER <= size < len(clusters):
             parts[f"the cluster {name}"] = sweep.subset((clusters == name).to_numpy()), original
     changes = {name: part.gain([cell], len(parts)) for name, (part, cell) in parts.items()}
+    changes[f"the condition {ORIGINAL}"] = sweep.gain([original])
     return {name: c for name, c in changes.items() if c.mean < 0 and c.excludes_zero}

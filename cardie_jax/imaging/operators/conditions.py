@@ -203,7 +203,7 @@ def _hazy_light(
         jnp.cos(2 * jnp.pi * (waves * down + top)) * jnp.cos(2 * jnp.pi * (waves * across + left))
         for waves, top, left in zip((0.6, 1.3), phases[:2], phases[2:], strict=True)
     )
-    depth = (0.7 + 1.3 * density) * jnp.exp(1.2 * (0.5 - down) + 0.3 * banks)
+    depth = (0.25 + 0.6 * density) * jnp.exp(1.2 * (0.5 - down) + 0.3 * banks)
     airlight = (0.3 + 0.4 * brightness) * (1 + 0.1 * (cast - 0.5) * jnp.array([1, 0, -1]))
     transmission = jnp.exp(-strength * depth)
     return transmission * planes + (1 - transmission) * airlight[:, None, None]
