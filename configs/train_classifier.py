@@ -2,7 +2,7 @@
 
     cardie --config=train_classifier --config.inputs=photos/ --config.conditions=dark,fog
 
-Its workdir is a model for adverse. docs/adverse.md has a result.
+Its workdir is a model for adverse.
 """
 
 from cardie_jax.tasks.train_classifier import ClassifierConfig
