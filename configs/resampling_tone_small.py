@@ -1,8 +1,7 @@
 """resampling_tone with a tiny network, for a laptop's CPU.
 
-    cardie --config=resampling_tone_small --config.inputs=low/ --config.targets=high/
+cardie --config=resampling_tone_small --config.inputs=low/ --config.targets=high/
 
-docs/resampling.md has its time and results on LOL.
 """
 
 from cardie_jax.tasks.study import StudyConfig

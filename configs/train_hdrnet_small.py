@@ -1,8 +1,7 @@
 """train_hdrnet with a small network, for a laptop's CPU.
 
-    cardie --config=train_hdrnet_small --config.inputs=low/ --config.targets=high/
+cardie --config=train_hdrnet_small --config.inputs=low/ --config.targets=high/
 
-docs/training.md has its time and result on LOL.
 """
 
 from cardie_jax.tasks.train import TrainConfig

@@ -1,8 +1,7 @@
 """train_nafnet with a small network, for a laptop's CPU.
 
-    cardie --config=train_nafnet_small --config.inputs=clean/
+cardie --config=train_nafnet_small --config.inputs=clean/
 
-docs/training.md has its time and result on BSDS.
 """
 
 from cardie_jax.tasks.train import TrainConfig

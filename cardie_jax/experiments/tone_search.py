@@ -6,7 +6,6 @@ trial on the validation part shows whether to denoise after it.
 """
 
 import math
-from operator import itemgetter
 from typing import Any, TypeAlias
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
+from cardie_jax.analysis.intervals import mean_interval
 from cardie_jax.analysis.resampling import Plan, Strategy
 from cardie_jax.analysis.scenes import scene_folds
 from cardie_jax.analysis.splits import VALIDATION
@@ -50,12 +50,17 @@ class ToneSearch:
         """
         network = self._settings.training.network
         strategy = {"resample": "none" if resample == AUTO else resample}
-        tried = [(self._cross_validate(r | strategy), r | strategy) for r in self._tone_models()]
+        winner, *rivals = (recipe | strategy for recipe in self._tone_models())
         changes = [{"loss": "mse"}] if self._settings.loss == "psnr" else []
-        for change in changes + ([{"resample": "relight"}] if resample == AUTO else []):
-            candidate = max(tried, key=itemgetter(0))[1] | change
-            tried.append((self._cross_validate(candidate), candidate))
-        winner = max(tried, key=itemgetter(0))[1]
+        changes += [{"resample": "relight"}] if resample == AUTO else []
+        best = self._cross_validate(winner)
+        for change in *rivals, *changes:
+            scores = self._cross_validate(candidate := winner | change)
+            gain = mean_interval(scores - best, self._split.images["scene"][best.index])
+            # HDRNet has twelve times the weights and fails worse, so luck must not select it.
+            same_network = candidate["network"] == winner["network"]
+            if gain.mean > 0 and (same_network or gain.excludes_zero):
+                winner, best = candidate, scores
         recipe, start = winner, None
         if winner["network"] == "curves" and network != "curves":
             recipe, start = self._try_denoising(winner, forced=network == "curves_denoise")
@@ -81,8 +86,8 @@ class ToneSearch:
             return [*curves, {"network": "hdrnet_tiny", **hdrnet}]
         return curves if s.network != "hdrnet_tiny" else [{"network": s.network, **hdrnet}]
 
-    def _cross_validate(self, recipe: Recipe) -> float:
-        """The mean PSNR of the training pairs, each under a model that did not see its scene."""
+    def _cross_validate(self, recipe: Recipe) -> pd.Series:
+        """The PSNR of each training pair, under a model that did not see its scene."""
         settings, whole = self.prepare(recipe)
         settings.training.evaluations = 1
         subject, seed = self._trainer.subject, settings.training.seed
@@ -100,10 +105,10 @@ class ToneSearch:
                 traits_of(model),
                 from_grids=True,
             )
-            history = train(model, balanced(problem, plan), settings.training, None).history
-            scores += [history["validation_psnr"].iloc[-1]] * len(held)
-        self._note(recipe, "cross-validation", {"psnr": (mean := float(np.mean(scores)))})
-        return mean
+            fitted = train(model, balanced(problem, plan), settings.training, None).model
+            scores.append(pd.Series(task.grids.psnr(fitted, held), held, float))
+        self._note(recipe, "cross-validation", {"psnr": float(pd.concat(scores).mean())})
+        return pd.concat(scores)
 
     def _folds(self) -> list[list[int]]:
         """The held-out images of each fold; the validation part if there is only one scene."""

@@ -94,8 +94,9 @@ def _trial_table(trials: Sequence[Mapping[str, Any]]) -> Table:
         for trial in trials
     ]
     caption = (
-        "Cross-validation scores picked pixels of the training part. If curves wins, a short run "
-        "on whole validation images decides whether to denoise too. No trial sees a test image."
+        "Cross-validation scores picked pixels of the training part, and HDRNet must win it "
+        "clearly. If curves wins, a short run on whole validation images decides whether to "
+        "denoise too. No trial sees a test image."
     )
     header = ["Scored by", "Network", "Loss", "Strategy", "Weight decay", "PSNR, dB", "SSIM"]
     return Table(caption, header, rows)

@@ -29,7 +29,7 @@ _EXTENDS = {"affects_results": False}
 
 @dataclasses.dataclass(repr=False)
 class StudyResult(Reported):
-    """A finished study. The tables and `summary` are the contents of the workdir's files."""
+    """A finished study. Its tables and `summary` have the contents of a workdir's files."""
 
     results: pd.DataFrame
     """A row for each run."""

@@ -59,6 +59,7 @@ def test_it_chooses_without_test_images_reports_harm_and_resumes_its_choice(
     ("hdrnet", "denoised", "expected"),
     [
         (21, None, "hdrnet_tiny"),
+        ([27, 15] * 4, (20.0, 0.7), "curves"),
         (19, (20.0, 0.75), "curves_denoise"),
         (19, (20.01, 0.701), "curves"),
         (19, (19.5, 0.75), "curves"),
@@ -68,7 +69,7 @@ def test_the_best_tone_model_wins_and_denoising_must_earn_its_place(
     pairs, monkeypatch, hdrnet, denoised, expected
 ):
     def cross_validate(search, recipe):
-        return 20 if recipe["network"] == "curves" else hdrnet
+        return pd.Series(20 if recipe["network"] == "curves" else hdrnet, range(8))
 
     def validate(search, recipe, start=None):
         scores = pd.Series((20, 0.7) if start is None else denoised, ["psnr", "ssim"])
