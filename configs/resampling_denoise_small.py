@@ -1,7 +1,8 @@
 """resampling_denoise with a tiny network and small photos, for a laptop's CPU.
 
-cardie --config=resampling_denoise_small --config.inputs=clean/ --config.harder
+    cardie --config=resampling_denoise_small --config.inputs=clean/ --config.harder
 
+docs/resampling.md describes the study.
 """
 
 from cardie_jax.tasks.study import StudyConfig

@@ -1,7 +1,8 @@
 """resampling_tone with a tiny network, for a laptop's CPU.
 
-cardie --config=resampling_tone_small --config.inputs=low/ --config.targets=high/
+    cardie --config=resampling_tone_small --config.inputs=low/ --config.targets=high/
 
+docs/resampling.md describes the study.
 """
 
 from cardie_jax.tasks.study import StudyConfig

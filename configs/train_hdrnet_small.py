@@ -1,7 +1,8 @@
 """train_hdrnet with a small network, for a laptop's CPU.
 
-cardie --config=train_hdrnet_small --config.inputs=low/ --config.targets=high/
+    cardie --config=train_hdrnet_small --config.inputs=low/ --config.targets=high/
 
+docs/training.md describes it.
 """
 
 from cardie_jax.tasks.train import TrainConfig

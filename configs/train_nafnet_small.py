@@ -1,7 +1,8 @@
 """train_nafnet with a small network, for a laptop's CPU.
 
-cardie --config=train_nafnet_small --config.inputs=clean/
+    cardie --config=train_nafnet_small --config.inputs=clean/
 
+docs/training.md describes it.
 """
 
 from cardie_jax.tasks.train import TrainConfig
