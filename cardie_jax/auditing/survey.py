@@ -5,14 +5,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int, Shaped
+from jaxtyping import Shaped
 
 from cardie_jax.auditing.profile import Profile, ProfileSettings
-from cardie_jax.auditing.scan import Sample, sample_of, scan
+from cardie_jax.auditing.scan import Sample, sample_of
 from cardie_jax.auditing.scenes import scenes_of
 from cardie_jax.auditing.shards import label_source
 from cardie_jax.files.parallel import progress, thread_map
-from cardie_jax.imaging.hue import HueRule
 
 Read: TypeAlias = Callable[[str], Shaped[np.ndarray, "h w 3"] | Sample]
 """Gives an image by name, as whole pixels or as a `Sample`. It is called in threads."""
@@ -40,11 +39,6 @@ def survey(
     clusters = profile.label_measured(measured)
     images = pd.DataFrame({"image": list(names), "scene": scenes_of(measured), "cluster": clusters})
     return Survey(images.assign(minority=np.isin(clusters, profile.minority)), profile)
-
-
-def read_scenes(names: Sequence[str], read: Read, *, threads: int = 0) -> Int[np.ndarray, " n"]:
-    """The column `scene` of a `survey`, without the search for clusters."""
-    return scenes_of(scan(_samples(names, read, threads), HueRule()))
 
 
 def _samples(names: Sequence[str], read: Read, threads: int) -> Iterator[tuple[str, Sample]]:

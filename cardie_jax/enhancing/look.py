@@ -26,7 +26,7 @@ from cardie_jax.imaging.devices import per_batch, unfused
 Batch = Float[Array, "batch h w 3"]
 Plane = Float[Array, "batch h w"]
 
-COLOR_CONTROLS, DETAIL_CONTROLS = 9, 17
+COLOR_CONTROLS, DETAIL_CONTROLS = 10, 17
 STATISTICS, _HIDDEN = 13, 16
 
 _FORMAT = StoredFormat("look", version=1, maker="tune")
@@ -186,8 +186,11 @@ def statistics(images: Batch, mask: Mask | None = None) -> Float[Array, "batch s
 
 
 def _map_colors(planes: list[Plane], controls: list[Array], levels: list[Array]) -> list[Plane]:
-    """Stretches the levels, balances and bends each channel, and changes the saturation."""
-    stretch, exposure, balance, neutral, gamma, lift, contrast, saturation, in_shadows = controls
+    """Lifts dim pixels, stretches the levels, bends each channel, and changes the saturation."""
+    stretch, exposure, balance, neutral, gamma, lift, contrast, saturation = controls[:8]
+    in_shadows, dim_gain = controls[8:]
+    top = jnp.maximum(jnp.maximum(planes[0], planes[1]), planes[2])
+    sparing_highlights = 1 + (jnp.exp(dim_gain) - 1) / (1 + (2 * top) ** 8)
     black, white, red_cast, blue_cast = levels
     tints = 0.3 * balance - neutral * red_cast, 0 * balance, -0.3 * balance - neutral * blue_cast
     share, middle = jnp.tanh(stretch), (black + white) / 2
@@ -201,7 +204,7 @@ def _map_colors(planes: list[Plane], controls: list[Array], levels: list[Array])
     foot, head = bend(jnp.zeros_like(power)), bend(jnp.ones_like(power))
     bent = []
     for plane, tint in zip(planes, tints, strict=True):
-        x, gain = _clip(slope * plane + offset), jnp.exp(exposure + tint)
+        x, gain = _clip(slope * sparing_highlights * plane + offset), jnp.exp(exposure + tint)
         x = (bend(gain * x / (1 + (gain - 1) * x)) - foot) / (head - foot)
         bent.append(x + 0.1 * lift * (1 - x) + 0.5 * contrast * x)
     grey = (bent[0] + bent[1] + bent[2]) / 3

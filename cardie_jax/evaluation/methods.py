@@ -18,7 +18,7 @@ from cardie_jax.harness.settings import items
 if TYPE_CHECKING:
     from cardie_jax.enhancing.operators import Operator
 
-BASELINE = "inputs"
+INPUTS_METHOD = "inputs"
 """The name under which the inputs themselves are scored."""
 _VOTERS = 64
 
@@ -98,7 +98,7 @@ def _unique_names(entries: Sequence[tuple[str, Any]]) -> list[str]:
     """A folder or file gives its own name, with as many of its parents as tell it from the rest."""
     choices = [[name] if name else _names_of(entry) for name, entry in entries]
     while True:
-        uses = Counter([BASELINE, *(names[0] for names in choices)])
+        uses = Counter([INPUTS_METHOD, *(names[0] for names in choices)])
         clashing = [names for names in choices if uses[names[0]] > 1]
         if not clashing:
             return [names[0] for names in choices]

@@ -16,7 +16,7 @@ from cardie_jax.data.registration import register_pair
 from cardie_jax.data.source import Source
 from cardie_jax.errors import require
 from cardie_jax.evaluation.examples import TARGET, Example, Examples
-from cardie_jax.evaluation.methods import BASELINE, Method
+from cardie_jax.evaluation.methods import INPUTS_METHOD, Method
 from cardie_jax.evaluation.metrics import METRICS, Scorer
 from cardie_jax.files.decoders import UnreadableImage
 from cardie_jax.files.reading import Photo, read_photo
@@ -55,7 +55,7 @@ def score_methods(
     require(names, "No image has a result from every method: compare fewer, or add the results.")
     seen = set().union(*(method.trained_on for method in methods))
     shown = (set(names) - seen) or set(names)
-    columns = [BASELINE, *(method.name for method in methods)]
+    columns = [INPUTS_METHOD, *(method.name for method in methods)]
     examples = Examples(columns[1:], METRICS[scorer.names[0]].sign)
     scores: dict[str, np.ndarray] = {}
 
@@ -86,7 +86,7 @@ def _score_photo(
     name: str, source: Source, methods: Sequence[Method], scorer: Scorer, border: int
 ) -> _Photos:
     photo, settings = source.read(name), source.settings
-    views: dict[str | None, Image] = {BASELINE: photo.pixels}
+    views: dict[str | None, Image] = {INPUTS_METHOD: photo.pixels}
     views |= {method.name: _result(method, name, photo, source) for method in methods}
     target = None
     if source.targets:
@@ -94,9 +94,9 @@ def _score_photo(
             target = read_photo(source.target_path(name), **settings.decoding).pixels
     pairs = {m.name: _aligned(views[m.name], target, settings.register) for m in methods}
     try:
-        pairs[BASELINE] = _aligned(photo.pixels, target, settings.register)
+        pairs[INPUTS_METHOD] = _aligned(photo.pixels, target, settings.register)
     except UnreadableImage:  # The inputs may be smaller than the targets.
-        pairs[BASELINE] = photo.pixels, None
+        pairs[INPUTS_METHOD] = photo.pixels, None
     scores = _score_pairs([pairs[method] for method in views if method], scorer, border)
     if target is not None:
         views[TARGET] = target

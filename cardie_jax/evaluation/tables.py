@@ -11,7 +11,7 @@ import pandas as pd
 
 from cardie_jax.analysis.intervals import mean_interval
 from cardie_jax.analysis.scores import score_clusters
-from cardie_jax.evaluation.methods import BASELINE
+from cardie_jax.evaluation.methods import INPUTS_METHOD
 
 ALL, MINORITY, TRAINED_ON = "all", "minority", "trained_on"
 _CHANGES = "method", "against", "metric", "subset", "change", "low", "high", "images", "scenes"
@@ -35,7 +35,7 @@ class Comparison:
     @property
     def methods(self) -> list[str]:
         """The methods' names, without the inputs."""
-        return [name for name in next(iter(self.scores.values())) if name != BASELINE]
+        return [name for name in next(iter(self.scores.values())) if name != INPUTS_METHOD]
 
     @cached_property
     def subsets(self) -> dict[str, pd.Series]:
@@ -61,8 +61,8 @@ class Comparison:
     def means(self, subset: str = ALL) -> pd.DataFrame:
         """A row for the inputs, if they could be scored, and for each method."""
         means = pd.DataFrame({name: self.of_subset(name, subset).mean() for name in self.scores})
-        means = means.reindex([BASELINE, *self.methods])
-        return means.drop(BASELINE) if means.loc[BASELINE].isna().all() else means
+        means = means.reindex([INPUTS_METHOD, *self.methods])
+        return means.drop(INPUTS_METHOD) if means.loc[INPUTS_METHOD].isna().all() else means
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -86,7 +86,7 @@ class Comparison:
             differences = table[second].to_numpy() - table[first].to_numpy()
             change, low, high = np.array(mean_interval(differences, scenes, len(pairs)), float)
             yield second, first, metric, subset, change, low, high, *sizes
-            if first != BASELINE:
+            if first != INPUTS_METHOD:
                 yield first, second, metric, subset, -change, -high, -low, *sizes
 
     @cached_property
@@ -101,7 +101,7 @@ class Comparison:
             cluster=photos["cluster"],
             **{metric: table[method] for metric, table in self.scores.items()},
             method=method,
-            **{f"input_{metric}": table[BASELINE] for metric, table in self.scores.items()},
+            **{f"input_{metric}": table[INPUTS_METHOD] for metric, table in self.scores.items()},
             **photos[["scene", "minority", "trained_on"]],
         )
 

@@ -23,7 +23,7 @@ from cardie_jax.experiments.settings import AUTO, RestorerSettings
 from cardie_jax.experiments.trainer import Trainer
 from cardie_jax.models.restoration.traits import traits_of
 from cardie_jax.training.balancing import balanced
-from cardie_jax.training.loop import train
+from cardie_jax.training.loop import run_training
 
 Recipe: TypeAlias = dict[str, Any]
 """A `resample`, and the settings in which a candidate differs from the user's."""
@@ -105,7 +105,7 @@ class ToneSearch:
                 traits_of(model),
                 from_grids=True,
             )
-            fitted = train(model, balanced(problem, plan), settings.training, None).model
+            fitted = run_training(model, balanced(problem, plan), settings.training, None).model
             scores.append(pd.Series(task.grids.psnr(fitted, held), held, float))
         self._note(recipe, "cross-validation", {"psnr": float(pd.concat(scores).mean())})
         return pd.concat(scores)

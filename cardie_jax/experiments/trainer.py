@@ -29,7 +29,7 @@ from cardie_jax.training.checkpoints import (
     weights_digest,
 )
 from cardie_jax.training.freezing import check_layers
-from cardie_jax.training.loop import Problem, Trained, train
+from cardie_jax.training.loop import Problem, Trained, run_training
 
 
 class Subject(Protocol):
@@ -105,7 +105,7 @@ class Trainer(Generic[S]):
         problem = dataclasses.replace(
             problem, identity=identity, version=self._version, notes=notes or {}
         )
-        return train(model, problem, settings.training, folder)
+        return run_training(model, problem, settings.training, folder)
 
 
 def run_folder(workdir: Workdir | None) -> Path | None:

@@ -82,10 +82,10 @@ def adverse_page(
     ]
     together = pd.concat([tables.results, *others], ignore_index=True)
     sections = [
-        Section("Scores", list(map(score_table, models))),
+        Section("Scores", list(map(standing_table, models))),
         Section(
             "Scores on trained images",
-            [score_table(m) for m in standings(trained)] if trained else [],
+            [standing_table(m) for m in standings(trained)] if trained else [],
         ),
         cluster_section(models),
         Section(
@@ -197,7 +197,7 @@ def _margin(change: Estimate) -> str:
     return number(change.mean, "+z.1f") + margin
 
 
-def score_table(model: Standing) -> Table:
+def standing_table(model: Standing) -> Table:
     """Conditions by enhancers, with each change and its interval."""
 
     def cell(condition: str, enhancer: str) -> TableCell:

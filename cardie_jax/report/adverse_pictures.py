@@ -43,7 +43,7 @@ class Example(NamedTuple):
     truth: Any
 
 
-def examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[Example]:
+def sweep_examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[Example]:
     """Evenly spaced photos in every cell of the first model."""
     cells = [cell for cell in grid.cells if cell.model == grid.cells[0].model]
     chosen = centres(len(sweep.truths), min(_PHOTOS, len(sweep.truths)))

@@ -10,7 +10,7 @@ import pandas as pd
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.analysis.scores import FEWEST_FOR_WORST
 from cardie_jax.evaluation.examples import Example
-from cardie_jax.evaluation.methods import BASELINE
+from cardie_jax.evaluation.methods import INPUTS_METHOD
 from cardie_jax.evaluation.metrics import MATCHED, METRICS
 from cardie_jax.evaluation.tables import ALL, MINORITY, TRAINED_ON, Comparison
 from cardie_jax.report.evaluation_pictures import example_blocks
@@ -156,7 +156,7 @@ class _Report:
         ahead = f"leads {listing(self.ranked[1:], 6)} by {self.kind.title}, with"
         lead = ahead if len(self.ranked) > 1 else "has"
         yield f"Over {_images(self.comparison)}, {self.best} {lead} {listing(scores, 12)}."
-        for other in [*self.ranked[1:2], BASELINE]:
+        for other in [*self.ranked[1:2], INPUTS_METHOD]:
             if change := self._estimates.get((self.best, other, self.metric, ALL)):
                 yield self._verdict(other, change)
         for name in self.result.metrics:
@@ -165,7 +165,7 @@ class _Report:
                 yield f"{METRICS[name].title} leaves out {images}, too small or too flat for it."
 
     def _verdict(self, other: str, change: Estimate) -> str:
-        rival = "the inputs" if other == BASELINE else other
+        rival = "the inputs" if other == INPUTS_METHOD else other
         amount = f"{self.kind.title} {interval(change, f'+z.{self.kind.digits}f')}{self.kind.unit}"
         if change.low is None:
             return f"Against {rival}, it has {amount}; one scene gives no interval."
@@ -220,7 +220,7 @@ class _Report:
             yield self._means_table(TRAINED_ON, f"Apart: the {images} that a model was trained on.")
 
     def _differences_table(self) -> Iterator[Table]:
-        order, metrics = [*self.ranked, BASELINE], self.result.metrics
+        order, metrics = [*self.ranked, INPUTS_METHOD], self.result.metrics
         rows = [
             [method, other, *(self._change_cell(method, other, name) for name in metrics)]
             for place, method in enumerate(order)
@@ -265,7 +265,7 @@ class _Report:
         return Table("", [METRICS[metric].heading, "Images", *self.means.index], rows)
 
     def _gain(self, method: str, metric: str, subset: str) -> str:
-        change = self._estimates.get((method, BASELINE, metric, subset))
+        change = self._estimates.get((method, INPUTS_METHOD, metric, subset))
         return interval(change, f"+z.{METRICS[metric].digits}f") if change else ""
 
     def _brightness_table(self) -> Iterator[Table]:

@@ -10,7 +10,7 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 
 from cardie_jax.evaluation.examples import TARGET, Example, View
-from cardie_jax.evaluation.methods import BASELINE
+from cardie_jax.evaluation.methods import INPUTS_METHOD
 from cardie_jax.evaluation.metrics import METRICS
 from cardie_jax.report.drawing import data_uri, picture
 from cardie_jax.report.page import Block, Text
@@ -57,19 +57,19 @@ def example_blocks(examples: Sequence[Example], metric: str) -> list[Block]:
 
 def _versions(example: Example, metric: str) -> _Versions:
     """A disputed image shows every method, and any other the methods that chose it."""
-    kind, methods = METRICS[metric], [name for name in example.scores if name != BASELINE]
+    kind, methods = METRICS[metric], [name for name in example.scores if name != INPUTS_METHOD]
     if ("disputed", "") in example.reasons:
         ranked = sorted(methods, key=lambda name: kind.sign * example.scores[name])
         sides = ranked[0], ranked[-1]
     else:
         methods = list(dict.fromkeys(method for _, method in example.reasons))
-        sides = BASELINE, methods[0]
+        sides = INPUTS_METHOD, methods[0]
     columns = [
         _column("target", "", view)
         if name is TARGET
         else _column(name, number(example.scores[name], f".{kind.digits}f") + kind.unit, view)
         for name, view in example.views.items()
-        if name in (BASELINE, TARGET, *methods)
+        if name in (INPUTS_METHOD, TARGET, *methods)
     ]
     slider = {name: _jpeg(example.views[name].whole, 88) for name in sides}
     return _Versions(example.image, _reasons(example.reasons), slider, columns)

@@ -11,7 +11,7 @@ from cardie_jax.report.adverse import (
     chance_finding,
     cluster_section,
     points,
-    score_table,
+    standing_table,
     standings,
 )
 from cardie_jax.report.page import Page, Section, Table, Text
@@ -47,7 +47,7 @@ def routing_page(
     )
     sections = [
         Section("The rule", [_rule_table(routing, fitted)]),
-        Section("Scores", [held_out, *map(score_table, models)]),
+        Section("Scores", [held_out, *map(standing_table, models)]),
         cluster_section(models),
         Section("Choices", [_choice_table(routing.choices)]),
         skipped_section(skipped),

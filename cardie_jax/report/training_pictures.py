@@ -26,7 +26,7 @@ _DETAIL = _HEIGHT, 192
 def training_galleries(task: "Restoration", model: Any, scored: pd.DataFrame) -> list[Gallery]:
     """The images that gained least and a typical few; also at 1:1, if the network can denoise."""
     changes = (scored["psnr"] - scored["input_psnr"]).nsmallest(_PICTURES)
-    models, typical = {"result": model}, examples(scored)
+    models, typical = {"result": model}, typical_images(scored)
     caption = f"Their PSNR changed by {listing([number(c, '+.2f') for c in changes])} dB."
     worst = comparison(task, models, scored.loc[changes.index])
     galleries = [
@@ -38,7 +38,7 @@ def training_galleries(task: "Restoration", model: Any, scored: pd.DataFrame) ->
     return galleries
 
 
-def examples(held: pd.DataFrame) -> pd.DataFrame:
+def typical_images(held: pd.DataFrame) -> pd.DataFrame:
     """A few of the `held` images, of different scenes and clusters, with the minority's first."""
     held = held.drop_duplicates("scene")
     turns = held.assign(turn=held.groupby("cluster").cumcount(), common=~held["minority"])

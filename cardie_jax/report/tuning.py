@@ -12,7 +12,7 @@ from cardie_jax.report.adverse import (
     cluster_findings,
     cluster_section,
     points,
-    score_table,
+    standing_table,
     standings,
 )
 from cardie_jax.report.adverse_pictures import before_and_after, example
@@ -44,7 +44,7 @@ def tuning_page(tuning: Tuning, tables: SweepTables, grid: Grid, images: Labelle
         "and the result that is saved is the mean of those fits."
     )
     sections = [
-        Section("Scores", [method, *map(score_table, models)]),
+        Section("Scores", [method, *map(standing_table, models)]),
         cluster_section(models),
         *(Section(title, _pictures(tuning, grid, images, at)) for title, at in _SHOWN.items()),
         skipped_section(tables.skipped),

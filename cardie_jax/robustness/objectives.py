@@ -63,7 +63,7 @@ def draw_examples(
     """`count` examples, each a photo under a random condition. Every photo is used in turn."""
     rng, names = np.random.default_rng(seed), images.names
     order = np.concatenate([rng.permutation(len(names)) for _ in range(-(-count // len(names)))])
-    lights = [*conditions, *[ORIGINAL] * (_CLEAN_WEIGHT - 1)]
+    lights = [*conditions, *[ORIGINAL] * (_CLEAN_WEIGHT - 1) * (ORIGINAL in conditions)]
     weights = _class_weights(images) if model.suppression else None
 
     def example(number: int) -> TuningExample:

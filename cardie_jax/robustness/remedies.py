@@ -1,9 +1,10 @@
 """The remedies that `tune` can fit: a look before a frozen model, or the norms within it."""
 
+import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +25,12 @@ from cardie_jax.robustness.objectives import TuningExample, example_loss
 from cardie_jax.robustness.recognisers import Recogniser, for_classes, from_network
 from cardie_jax.robustness.settings import InferenceSettings
 
-BATCH = 4
+STEP_EXAMPLES = 4
 """The examples in a step."""
 
 _NORMS_RATE, _CONTROLS_RATE, _DECIDER_RATE = 0.004, 0.03, 0.004
+_REFINING = 0.1
+"""The share of those rates at which a look that already helps is fitted further."""
 _RESTRAINT = 0.002
 """The loss for each unit of a control. Where the model gains less, a photo is left as it is."""
 
@@ -62,7 +65,7 @@ def descend(remedy: Remedy, examples: Iterator[TuningExample], steps: int, threa
 
     parameters = remedy.start
     state = optax.scale_by_adam().init(parameters)
-    batches = progress(batched(enumerate(examples), BATCH), "Fitting", steps, "steps")
+    batches = progress(batched(enumerate(examples), STEP_EXAMPLES), "Fitting", steps, "steps")
     for step, batch in enumerate(batches):
         gradients = thread_map(functools.partial(gradient, parameters), batch, threads=threads)
         pace = min((step + 1) / 10, 1) * (1 + np.cos(np.pi * step / steps)) / 2
@@ -156,9 +159,26 @@ class LookRemedy:
         rates = dict.fromkeys(look.weights, _DECIDER_RATE * local) | dict.fromkeys(standard, 0.0)
         self.rates = dataclasses.replace(look, weights=rates | {"bias": _CONTROLS_RATE})
         self._model, self._predict = model, _differentiable(model, protocol)
-        self.has_gradients = gradients and (bool(model.network) or self._traces(samples[:BATCH]))
+        self.has_gradients = gradients and (
+            bool(model.network) or self._traces(samples[:STEP_EXAMPLES])
+        )
         source = "gradients" if self.has_gradients else "outputs alone"
         self.method = f"The look was fitted from the model's {source}."
+
+    def helps(self, look: Look, samples: Iterable[TuningExample]) -> bool:
+        """Whether `look` lowers the model's loss on `samples`, by two standard errors or more."""
+        gains = [self._loss(self.start, e, 0) - self._loss(look, e, 0) for e in samples]
+        return bool(np.mean(gains) > 2 * np.std(gains) / np.sqrt(len(gains)))
+
+    def refining(self, look: Look) -> Self:
+        """This remedy, starting from a `look` that already helps, at gentler rates."""
+        remedy = copy.copy(self)
+        remedy.start, remedy.rates = look, optax.tree.scale(_REFINING, self.rates)
+        return remedy
+
+    def _loss(self, look: Look, example: TuningExample, shift: Any) -> float:
+        shown = _rendered(look, example, shift)
+        return float(_example_loss(self._model.predict(shown), example.target))
 
     def _traces(self, samples: Sequence[TuningExample]) -> bool:
         """Whether JAX can differentiate the user's function, and the result is of any use."""
@@ -180,11 +200,8 @@ class LookRemedy:
         moves = main_moves(look.pointwise)
         signs = rng.choice(np.array([-1, 1], np.float32), (1, len(moves)))
         change = signs @ moves
-        more, less = (
-            _example_loss(self._model.predict(_rendered(look, example, shift)), example.target)
-            for shift in (change, -change)
-        )
-        return float(more - less) / 2 * signs @ np.linalg.pinv(moves).T
+        more, less = (self._loss(look, example, shift) for shift in (change, -change))
+        return (more - less) / 2 * signs @ np.linalg.pinv(moves).T
 
     def applied(self, parameters: Look, grid: Grid) -> Grid:
         return Grid(grid.models, grid.conditions, {self.name: load_operator(parameters)})

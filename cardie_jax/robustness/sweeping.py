@@ -32,7 +32,7 @@ from cardie_jax.robustness.results import Cell, CellScores, Sweep
 from cardie_jax.robustness.settings import SweepSettings
 
 
-class Scored(NamedTuple):
+class ScoredBatch(NamedTuple):
     """The results so far for one batch."""
 
     reasons: list[str]
@@ -57,7 +57,7 @@ class Store:
         self._reused = Cache(folder)
         self._stamps: dict[str, str] = {}
 
-    def load(self, names: list[str]) -> Scored:
+    def load(self, names: list[str]) -> ScoredBatch:
         """All that is saved of a batch. The images are stamped now, before they are read."""
         stamps = digest([(name, self._images.stamp(name)) for name in names])
         self._stamps[names[0]] = stamps
@@ -67,7 +67,7 @@ class Store:
             self.save(names, known)
         return known
 
-    def save(self, names: list[str], scored: Scored) -> None:
+    def save(self, names: list[str], scored: ScoredBatch) -> None:
         """Adds to the file of a batch that has been loaded."""
         keys, stamps = self._keys(names), self._stamps[names[0]]
         arrays = self._own.get(stamps) | {"reasons": np.array(scored.reasons)}
@@ -80,13 +80,13 @@ class Store:
         return {cell: self._grid.key(cell, truths) for cell in self._grid.cells}
 
 
-def _unpack(arrays: dict[str, np.ndarray], keys: dict[Cell, str]) -> Scored:
+def _unpack(arrays: dict[str, np.ndarray], keys: dict[Cell, str]) -> ScoredBatch:
     by_key: dict[str, CellScores] = defaultdict(dict)
     for name, array in arrays.items():
         key, _, field = name.partition(".")
         by_key[key][field] = array
     records = {cell: by_key[key] for cell, key in keys.items() if key in by_key}
-    return Scored(list(map(str, arrays.get("reasons", []))), records)
+    return ScoredBatch(list(map(str, arrays.get("reasons", []))), records)
 
 
 def run_sweep(
@@ -120,14 +120,14 @@ def score_grid(
     """The images that could be read, each cell's record of them, and the images that could not."""
     batches = list(batched(images.names, settings.inference.batch_size))
     store = Store(grid, images, workdir, settings.reuse)
-    done: list[Scored] = []
+    done: list[ScoredBatch] = []
 
     def plan() -> list[tuple[int, list[Cell]]]:
         done.extend(map(store.load, batches))
         missing = [[cell for cell in grid.cells if cell not in known.records] for known in done]
         return [(number, cells) for number, cells in enumerate(missing) if cells]
 
-    def work(jobs: Sequence[tuple[int, list[Cell]]]) -> Iterator[Scored]:
+    def work(jobs: Sequence[tuple[int, list[Cell]]]) -> Iterator[ScoredBatch]:
         names = (name for number, _ in jobs for name in batches[number])
         read = _read(grid, images, names, settings)
         for number, cells in jobs:
@@ -137,7 +137,7 @@ def score_grid(
     with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:
         for (number, _), new in zip(todo, map_shards(work, todo), strict=True):
             if is_lead():
-                done[number] = Scored(new.reasons, done[number].records | new.records)
+                done[number] = ScoredBatch(new.reasons, done[number].records | new.records)
                 store.save(batches[number], done[number])
     continue_on_lead()
     return _assemble(grid, images, done)
@@ -163,17 +163,17 @@ def _score(
     read: dict[str, Framings | Skipped],
     cells: list[Cell],
     bar: tqdm,
-) -> Scored:
+) -> ScoredBatch:
     photos = dict(usable(read.items(), []))
     truths, records = [images.labels.truths[name] for name in photos], {}
     for cell, record in grid.score(photos, truths, cells if photos else []):
         records[cell] = record
         bar.update(len(read) * jax.process_count())  # The other hosts keep pace.
-    return Scored([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
+    return ScoredBatch([r.reason if isinstance(r, Skipped) else "" for r in read.values()], records)
 
 
 def _assemble(
-    grid: Grid, images: LabelledSet, done: list[Scored]
+    grid: Grid, images: LabelledSet, done: list[ScoredBatch]
 ) -> tuple[list[str], dict[Cell, CellScores], list[Skipped]]:
     reasons = dict(zip(images.names, (r for part in done for r in part.reasons), strict=True))
     failed = [Skipped(name, reason) for name, reason in reasons.items() if reason]

@@ -1,7 +1,8 @@
 """Fits a remedy on each fold's other scenes, scores it on the fold, and keeps it only if it helps.
 
 The result is the mean of the folds' parameters. They start alike and stay close, so their mean has
-less noise than any of them, uses every photo, and costs no further fit.
+less noise than any of them, uses every photo, and costs no further fit. Looks that were rehearsed
+under simulated conditions start apart, so there the result is the first fold's.
 """
 
 import dataclasses
@@ -22,7 +23,8 @@ from cardie_jax.harness.cache import Cache
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.robustness.grid import Grid
 from cardie_jax.robustness.objectives import draw_examples
-from cardie_jax.robustness.remedies import BATCH, LookRemedy, NormsRemedy, Remedy, descend
+from cardie_jax.robustness.rehearsal import rehearsed
+from cardie_jax.robustness.remedies import STEP_EXAMPLES, LookRemedy, NormsRemedy, Remedy, descend
 from cardie_jax.robustness.results import NONE, ORIGINAL, SMALLEST_CLUSTER, Cell, CellScores, Sweep
 from cardie_jax.robustness.settings import SweepSettings, TuneSettings
 from cardie_jax.robustness.sweeping import score_grid
@@ -90,7 +92,8 @@ def cross_validate(
         )
     scored = _with_folds(sweep, parts, folds)
     cells = [cell for cell in grids[0].cells if cell.model == grid.cells[0].model]
-    mean = jax.tree.map(lambda *values: np.mean(values, axis=0), *fits)
+    averaged = fits[:1] if _rehearses(remedy, grid) else fits
+    mean = jax.tree.map(lambda *values: np.mean(values, axis=0), *averaged)
     tuning = Tuning(remedy, mean, scored, grids, scored.gain(cells), _harms(scored, cells))
     return tuning if tuning.kept else tuning._replace(parameters=remedy.start)
 
@@ -125,12 +128,18 @@ def _fit(
     key = parts, photos, model.outputs.tolist(), start.tolist(), dataclasses.astuple(tune), seed
     if saved := cache.get(key):
         return unflatten(jax.device_put(saved["parameters"]))
-    examples = draw_examples(images, model, grid.conditions, BATCH * tune.steps, seed)
+    examples = draw_examples(images, model, grid.conditions, STEP_EXAMPLES * tune.steps, seed)
     # As in a sweep, the user's own function need not be safe in threads.
-    threads = min(usual_threads(), BATCH) if model.fingerprint else 1
+    threads = min(usual_threads(), STEP_EXAMPLES) if model.fingerprint else 1
+    if isinstance(remedy, LookRemedy) and _rehearses(remedy, grid):
+        remedy = rehearsed(remedy, images, model, grid.conditions, seed)
     parameters = descend(remedy, examples, tune.steps, threads)
     cache.put(key, {"parameters": np.asarray(ravel_pytree(parameters)[0])})
     return parameters
+
+
+def _rehearses(remedy: Remedy, grid: Grid) -> bool:
+    return isinstance(remedy, LookRemedy) and remedy.start.adaptive and len(grid.conditions) > 1
 
 
 def _listed(truth: Any) -> list:

@@ -20,7 +20,7 @@ from cardie_jax.harness.settings import group, items, path_field
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.report.adverse import adverse_page
-from cardie_jax.report.adverse_pictures import examples
+from cardie_jax.report.adverse_pictures import sweep_examples
 from cardie_jax.report.page import Page, Reported, write_page
 from cardie_jax.robustness.results import ROUTER, Cell, Sweep, SweepTables
 from cardie_jax.robustness.settings import Choice, OwnObjects, SweepSettings, split_choices
@@ -85,7 +85,7 @@ class AdverseConfig(Task):
 
         def draw() -> Page:
             trained = whole.subset(seen).tables(grid.families, skipped) if apart else None
-            shown = examples(grid, images, sweep)
+            shown = sweep_examples(grid, images, sweep)
             page = adverse_page(tables, shown, grid.guessing(sweep), others, trained)
             preface = f"{warning} {self.sweep.inference.caveat}".strip()
             return dataclasses.replace(page, preface=preface)

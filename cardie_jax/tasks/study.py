@@ -21,7 +21,7 @@ from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir, optional_workdir
 from cardie_jax.report.page import Page, Reported, write_page
 from cardie_jax.report.study import study_page
-from cardie_jax.report.training_pictures import comparison, examples
+from cardie_jax.report.training_pictures import comparison, typical_images
 
 _EXTENDS = {"affects_results": False}
 """A finished study can be given more arms or seeds, and keeps the runs that it has."""
@@ -113,7 +113,7 @@ class StudyConfig(Task):
         @functools.cache
         def draw() -> Page:
             task = subject.task(split, settings.training.seed)
-            gallery = comparison(task, shown, examples(split.images.loc[split.indices(TEST)]))
+            gallery = comparison(task, shown, typical_images(split.images.loc[split.indices(TEST)]))
             return study_page(results, changes, gallery, subject.skipped, subject.images.paired)
 
         result = StudyResult(results, changes, scores, subject.skipped, summary, draw)

@@ -93,7 +93,7 @@ class Trained(NamedTuple):
     """At each evaluation: `step`, the mean `loss` and `gradient_norm`, and `validation_*`."""
 
 
-def train(
+def run_training(
     model: nnx.Module, problem: Problem, settings: TrainSettings, workdir: str | Path | None
 ) -> Trained:
     """Trains a copy of `model` on all devices, or carries on from the checkpoint in `workdir`.

@@ -1,5 +1,5 @@
 from cardie_jax import audit, read_image
-from cardie_jax.auditing.survey import read_scenes, survey
+from cardie_jax.auditing.survey import survey
 
 
 def test_a_survey_agrees_with_the_audit_in_the_order_of_its_names(lit_set):
@@ -12,4 +12,4 @@ def test_a_survey_agrees_with_the_audit_in_the_order_of_its_names(lit_set):
     found = survey(names, read).images
     assert found["cluster"].tolist() == expected["cluster"].tolist()
     assert found["minority"].tolist() == (expected["repeats"] > 1).tolist()
-    assert found["scene"].tolist() == expected["scene"].tolist() == list(read_scenes(names, read))
+    assert found["scene"].tolist() == expected["scene"].tolist()

@@ -59,6 +59,12 @@ def test_stretching_undoes_a_veil_of_any_thickness(small):
     assert np.ptp(thick) > 0.8
 
 
+def test_the_gain_for_dim_pixels_spares_highlights():
+    pixels = np.float32([[[0.1, 0.05, 0.2], [0.95, 0.2, 0.1]]])
+    result = with_control(COLOR_CONTROLS - 1, np.log(3))(pixels)
+    np.testing.assert_allclose(result, pixels * [[[3], [1]]], atol=0.015)
+
+
 def test_padding_neither_sways_the_decision_nor_changes(small):
     look, mask = Look.load(LOOK_V1), np.pad(np.ones((16, 24), bool), ((3, 5), (6, 0)))
     padded = np.where(mask[..., None], np.pad(small, ((3, 5), (6, 0), (0, 0))), np.uint8(114))

@@ -5,7 +5,7 @@ import pytest
 
 from cardie_jax.enhancing.look import Look
 from cardie_jax.errors import UserError
-from cardie_jax.robustness import tuning
+from cardie_jax.robustness import rehearsal, tuning
 from cardie_jax.robustness.results import Cell
 from cardie_jax.tasks.adverse import adverse
 from cardie_jax.tasks.tune import tune
@@ -60,6 +60,20 @@ def test_each_fold_is_fitted_without_the_scenes_that_score_it(dim, tmp_path, mon
         held = folds["image"][folds["fold"] == fold]
         assert len(held) == len(names) == 6
         assert not {name[:-5] for name in names} & {name[:-5] for name in held}
+
+
+def test_rehearsal_undoes_only_the_conditions_that_cost_the_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(rehearsal, "_EXAMPLES", 12)
+    monkeypatch.setattr(rehearsal, "_STEPS", 400)
+    folder = lit_classes(tmp_path, [0.45] * 4)
+    look = tune(
+        folder, models={"tint": tint_model}, conditions="dark,overexposed", size=16, steps=1
+    ).look
+    clean = scene(np.random.default_rng(9), 0.45 * np.array(COLORS["red"]), (16, 16)) / np.float32(
+        255
+    )
+    for shown, expected in (clean, clean), (clean / 8, clean), (2 * clean, 2 * clean):
+        assert np.abs(look(shown) - expected).mean() < 0.2 * expected.mean()
 
 
 def test_without_a_shown_gain_the_look_stays_the_identity(tmp_path):

@@ -12,7 +12,7 @@ from cardie_jax.models.restoration.restorers import build_restorer
 from cardie_jax.models.restoration.tiling import restore
 from cardie_jax.models.restoration.traits import Traits
 from cardie_jax.training.checkpoints import load_model
-from cardie_jax.training.loop import train
+from cardie_jax.training.loop import run_training
 from cardie_jax.training.restoration import Restoration, RestorerLoss
 from cardie_jax.training.settings import TrainSettings
 
@@ -42,7 +42,7 @@ def test_hdrnet_learns_to_brighten_and_refuses_changed_pixels(tmp_path, photo):
     def run():
         task = Restoration(dataset(tmp_path, inputs=dark, targets=bright))
         problem = problem_of(task, [1, 1, 0, 1, 1, 1], crop=16, spread=True)
-        return train(build_restorer(settings.network), problem, settings, tmp_path / "run")
+        return run_training(build_restorer(settings.network), problem, settings, tmp_path / "run")
 
     reported = run().history.validation_psnr.item()
     result = restore(load_model(tmp_path / "run"), dark[2])

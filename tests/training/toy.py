@@ -11,7 +11,7 @@ from flax import nnx
 
 from cardie_jax.data.crops import CropSettings, Stream
 from cardie_jax.training import feeding
-from cardie_jax.training.loop import Problem, train
+from cardie_jax.training.loop import Problem, run_training
 from cardie_jax.training.settings import TrainSettings
 
 FEATURES = np.random.default_rng(0).standard_normal((40, 4), np.float32) + 3
@@ -55,7 +55,7 @@ def problem(x=FEATURES, **changes):
 def run(workdir, task=None, **changes):
     settings = {"network": "toy", "epochs": 6, "batch_size": 8, "evaluations": 3} | changes
     settings = TrainSettings(**{"learning_rate": 0.05, "schedule": "cosine"} | settings)
-    return train(build(nnx.Rngs(0)), task or problem(), settings, workdir)
+    return run_training(build(nnx.Rngs(0)), task or problem(), settings, workdir)
 
 
 def die_before_step_20_is_whole(event, args):
