@@ -48,12 +48,17 @@ class Settings:
         for field in dataclasses.fields(self):
             made = field.default_factory
             vars(self)[field.name] = field.default if made is dataclasses.MISSING else made()
+        # `dataclasses.replace` passes the old groups after the settings to change in them.
+        for name in [name for name in vars(self) if name in settings]:
+            given = settings.pop(name)
+            is_group = dataclasses.is_dataclass(vars(self)[name])
+            vars(self)[name] = _copied(given) if is_group else given
         for name, value in settings.items():
-            _assign(self, name, copy.copy(value) if dataclasses.is_dataclass(value) else value)
+            _assign(self, name, value)
 
     def replace(self, **settings: Any) -> Self:
         """A copy in which `settings` are changed."""
-        changed = copy.deepcopy(self)
+        changed = _copied(self)
         for name, value in settings.items():
             _assign(changed, name, value)
         return changed
@@ -175,6 +180,15 @@ def check_types(config: Any) -> None:
 def items(setting: str) -> list[str]:
     """The entries of a setting that lists them with commas between."""
     return [entry.strip() for entry in setting.split(",") if entry.strip()]
+
+
+def _copied(config: Any) -> Any:
+    """A copy of a config and of its groups, which shares the user's own objects."""
+    duplicate = copy.copy(config)
+    for field in dataclasses.fields(config):
+        if dataclasses.is_dataclass(field.default_factory):
+            vars(duplicate)[field.name] = _copied(getattr(config, field.name))
+    return duplicate
 
 
 def _is_plain(value: Any) -> bool:

@@ -98,22 +98,16 @@ def dying(self, batch):
     return os.kill(os.getpid(), signal.SIGKILL) if self.state.step == 7 else step(self, batch)
 loop.Stepper.__call__ = dying
 """
-SAVES_AT_ONCE = """
-from cardie_jax.training.checkpoints import Checkpoints
-save = Checkpoints.save
-Checkpoints.save = lambda self, *args: (save(self, *args), self._manager.wait_until_finished())
-"""
 
 
 def test_training_survives_a_lost_process_and_agrees_with_one_process(job, lit_set, tmp_path):
     settings = BRIEF | {
+        "network": "curves",  # HDRNet's slicing has kinks, at which rounding errors soon grow.
         "inputs": lit_set / "inputs",
         "targets": lit_set / "gamma",
         "data_dir": tmp_path / "tfds",
     }
-    statuses, _ = job(
-        "train_hdrnet_small", tmp_path / "two", [SAVES_AT_ONCE, DIES_IN_STEP_7], **settings
-    )
+    statuses, _ = job("train_hdrnet_small", tmp_path / "two", ["", DIES_IN_STEP_7], **settings)
     assert 0 not in statuses
     assert (tmp_path / "two/checkpoints/5").is_dir()
     statuses, outputs = job("train_hdrnet_small", tmp_path / "two", **settings)
