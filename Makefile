@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt
 
 .PHONY: demo test lint parity benchmarks constraints
 
@@ -8,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/cardie --config=demo
 
 test: lint
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 2 -q --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -31,17 +32,21 @@ benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks $(ROWS)
 
 constraints: $(VENV)/.test
-	$(BIN)/pip install -q uv
 	$(BIN)/uv pip compile -q setup.py --extra test --universal --python-version 3.11 \
 		--no-header --no-annotate --upgrade -o constraints.txt
 
 $(VENV)/.installed: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/pip install -q uv
+	$(INSTALL) -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+$(VENV)/.test: $(VENV)/.installed
+	$(INSTALL) -e '.[test]'
+	touch $@
+
+$(VENV)/.benchmarks: $(VENV)/.installed
+	$(BIN)/pip install -q -c constraints.txt -e '.[benchmarks]'
 	touch $@
 
 .PHONY: bazel skypilot

@@ -86,7 +86,14 @@ setup(
             "types-PyYAML",
             "universal-pathlib>=0.3",
         ],
-        "benchmarks": ["cleanvision", "opencv-python-headless", "scikit-learn", "torch==2.13.0"],
+        "benchmarks": [
+            *ONNX,
+            *VIDEO,
+            "cleanvision",
+            "opencv-python-headless",
+            "scikit-learn",
+            "torch==2.13.0",
+        ],
         "parity": [
             "hypothesis",
             "pytest",

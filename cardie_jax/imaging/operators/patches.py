@@ -200,6 +200,7 @@ class Enhancer(abc.ABC):
         if not _is_large_host_job(images, mask, self):
             return per_image(_enhance_whole, images, mask, self)
         check_mask(images, mask)
+        images = np.asarray(images)
         if mask is not None:
             mask = np.broadcast_to(mask, images.shape[:-1]).astype(bool)
         results = aligned_empty(images.shape, images.dtype)
@@ -229,13 +230,15 @@ def _enhance_patch(patch: Patch, enhancer: Enhancer) -> Any:
 
 
 def _is_large_host_job(images: Images, *others: Any) -> bool:
-    """Whether `images` are many NumPy pixels for a CPU, outside any JAX transformation."""
-    if not (isinstance(images, np.ndarray) and images.dtype != np.float64 and on_cpu()):
+    """Whether `images` are many pixels for a CPU, outside any JAX transformation."""
+    if images.dtype not in (np.uint8, np.uint16, np.float32) or not on_cpu():
         return False
     if images.size < 6 * _PIXELS or math.prod(images.shape[-3:]) < _PIXELS // 2:
         return False
     probe = jnp.negative(0)  # Under `jit`, even this is traced.
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((probe, others)))
+    return not any(
+        isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((probe, images, others))
+    )
 
 
 class _Span(NamedTuple):
