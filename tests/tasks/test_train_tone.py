@@ -32,13 +32,13 @@ def pairs(tmp_path_factory):
 def test_it_chooses_without_test_images_reports_harm_and_resumes_its_choice(
     pairs, tmp_path, monkeypatch, capsys
 ):
-    seen, train = [], tone_search.train
+    seen, train = [], tone_search.run_training
 
     def spy(model, problem, *rest):
         seen.append(set(problem.examples.draws(0, 64)[:, 0].tolist()))
         return train(model, problem, *rest)
 
-    monkeypatch.setattr(tone_search, "train", spy)
+    monkeypatch.setattr(tone_search, "run_training", spy)
     assert cardie("train_tone", tmp_path, **pairs, **TINY, network="curves") == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].startswith("1 of 3 test images got worse, 11.png most")

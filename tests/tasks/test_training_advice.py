@@ -47,7 +47,7 @@ def test_following_the_advice_starts_the_training(root, monkeypatch, command, mi
         raise Started
 
     monkeypatch.chdir(root)
-    monkeypatch.setattr(trainer, "train", start)
+    monkeypatch.setattr(trainer, "run_training", start)
     settings = {"inputs": "low", "targets": "high", "data_dir": "prepared"} | mistake
     with pytest.raises(cardie_jax.UserError) as refusal:
         getattr(cardie_jax, command)(**settings)
