@@ -285,7 +285,9 @@ def _cond(g: Graph, e: Equation, index: Value, *operands: Value) -> list[Value]:
 
 def _scan(g: Graph, e: Equation, *operands: Value) -> list[Value]:
     p = e.params
-    first, last, length = p["num_consts"], p["num_consts"] + p["num_carry"], p["length"]
+    # JAX 0.11 groups the operands in a tree, where 0.10 counts them.
+    sizes = [*map(len, p["ft_in"].unpack())] if "ft_in" in p else [p["num_consts"], p["num_carry"]]
+    first, last, length = sizes[0], sizes[0] + sizes[1], p["length"]
     _support(isinstance(length, int) and length <= _LONGEST_LOOP, f"a loop of {length} steps")
     carry, steps, way = operands[first:last], [], -1 if p["reverse"] else 1
     for step in range(length)[::way]:
