@@ -8,14 +8,14 @@ from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.imaging.operators.conditions import CONDITIONS
 from cardie_jax.report.adverse_pictures import Example, detections, example_grid
 from cardie_jax.report.adverse_plots import change_plots, pixel_plot
-from cardie_jax.report.page import Page, Section, Table, TableCell
-from cardie_jax.report.wording import (
+from cardie_jax.report.formatting import (
     cluster_key,
     interval,
     number,
     skipped_findings,
     skipped_section,
 )
+from cardie_jax.report.page import Page, Section, Table, TableCell
 from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, SMALLEST_CLUSTER, SweepTables
 from cardie_jax.wording import count, listing
 

@@ -12,11 +12,11 @@ from cardie_jax.report.audit_findings import audit_findings
 from cardie_jax.report.audit_plots import descriptor_plot, search_plot
 from cardie_jax.report.drawing import is_dim, legible, picture
 from cardie_jax.report.explorer import Addresses, explorer
+from cardie_jax.report.formatting import cluster_key, number, skipped_section
 from cardie_jax.report.groupings import grouping_blocks
 from cardie_jax.report.health import health_blocks, rarest_blocks
 from cardie_jax.report.page import Block, Gallery, Page, Section, Table, TableCell, Text
 from cardie_jax.report.relevance import operator_blocks
-from cardie_jax.report.wording import cluster_key, number, skipped_section
 from cardie_jax.wording import count, listing
 
 _PER_GALLERY = 7

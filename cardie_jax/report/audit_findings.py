@@ -3,8 +3,8 @@
 from cardie_jax.auditing.naming import OTHER
 from cardie_jax.auditing.relevance import Relevance
 from cardie_jax.auditing.result import AuditResult
+from cardie_jax.report.formatting import SYMBOLS, interval, number, skipped_findings
 from cardie_jax.report.health import health_findings, rarest
-from cardie_jax.report.wording import SYMBOLS, interval, number, skipped_findings
 from cardie_jax.wording import count, listing
 
 _DARK_SET, _BRIGHT_SET = 0.2, 0.7

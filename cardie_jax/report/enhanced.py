@@ -11,8 +11,8 @@ from cardie_jax.data.source import Source
 from cardie_jax.files.decoders import is_video
 from cardie_jax.files.reading import read_image
 from cardie_jax.report.drawing import picture
+from cardie_jax.report.formatting import skipped_findings, skipped_section
 from cardie_jax.report.page import Gallery, Page, Picture, Reported, Section
-from cardie_jax.report.wording import skipped_findings, skipped_section
 from cardie_jax.wording import count, listing
 
 _SHOWN = 5

@@ -14,15 +14,15 @@ from cardie_jax.evaluation.methods import INPUTS_METHOD
 from cardie_jax.evaluation.metrics import MATCHED, METRICS
 from cardie_jax.evaluation.tables import ALL, MINORITY, TRAINED_ON, Comparison
 from cardie_jax.report.evaluation_pictures import example_blocks
-from cardie_jax.report.page import Block, Page, Reported, Section, Table, TableCell, Text
-from cardie_jax.report.paper_table import latex_table, markdown_table, score_cells
-from cardie_jax.report.wording import (
+from cardie_jax.report.formatting import (
     cluster_key,
     interval,
     number,
     skipped_findings,
     skipped_section,
 )
+from cardie_jax.report.page import Block, Page, Reported, Section, Table, TableCell, Text
+from cardie_jax.report.paper_table import latex_table, markdown_table, score_cells
 from cardie_jax.wording import count, listing
 
 

@@ -13,8 +13,8 @@ from cardie_jax.evaluation.examples import TARGET, Example, View
 from cardie_jax.evaluation.methods import INPUTS_METHOD
 from cardie_jax.evaluation.metrics import METRICS
 from cardie_jax.report.drawing import data_uri, picture
+from cardie_jax.report.formatting import number
 from cardie_jax.report.page import Block, Text
-from cardie_jax.report.wording import number
 from cardie_jax.wording import listing
 
 _BRIGHTEST_ERROR = 0.5

@@ -6,8 +6,8 @@ from cardie_jax.auditing.naming import LUMINOSITIES
 from cardie_jax.auditing.relevance import ALPHA, MAX_TESTED, MIN_TESTED, Grouping, Relevance
 from cardie_jax.auditing.result import AuditResult
 from cardie_jax.imaging.hue import COLORS
+from cardie_jax.report.formatting import SYMBOLS, interval, number
 from cardie_jax.report.page import Block, Table, TableCell
-from cardie_jax.report.wording import SYMBOLS, interval, number
 
 _TESTED = {"tone": "γ or μ (Eq. 7)", "noise": "the change of local variance (Eq. 8)"}
 _NOTES = {

@@ -13,9 +13,9 @@ from cardie_jax.auditing.scan import Sample
 from cardie_jax.imaging.color import luminance
 from cardie_jax.imaging.measures.naka_rushton import naka_rushton
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
+from cardie_jax.report.formatting import SYMBOLS, number
 from cardie_jax.report.groupings import MATRIX_LEGEND, matrices
 from cardie_jax.report.page import Block, Table, TableCell, Text
-from cardie_jax.report.wording import SYMBOLS, number
 from cardie_jax.wording import listing
 
 _PARAMETERS = (

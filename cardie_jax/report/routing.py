@@ -14,8 +14,8 @@ from cardie_jax.report.adverse import (
     standing_table,
     standings,
 )
+from cardie_jax.report.formatting import skipped_findings, skipped_section
 from cardie_jax.report.page import Page, Section, Table, Text
-from cardie_jax.report.wording import skipped_findings, skipped_section
 from cardie_jax.robustness.results import NONE, ORIGINAL, ROUTER, Cell, Score, Sweep, SweepTables
 from cardie_jax.robustness.router_fitting import BEST, Routing
 from cardie_jax.wording import count, listing

@@ -2,8 +2,8 @@
 
 from cardie_jax.analysis.scores import FEWEST_FOR_WORST, Scores
 from cardie_jax.imaging.measures.metrics import MAX_PSNR
+from cardie_jax.report.formatting import cluster_key, number
 from cardie_jax.report.page import Table, TableCell
-from cardie_jax.report.wording import cluster_key, number
 from cardie_jax.wording import count
 
 

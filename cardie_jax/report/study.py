@@ -8,14 +8,14 @@ from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.analysis.splits import TEST, VALIDATION
 from cardie_jax.experiments.comparison import BASELINE, RIVAL, favoured_arm
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
-from cardie_jax.report.page import Gallery, Page, Plot, Section, Table, TableCell
-from cardie_jax.report.wording import (
+from cardie_jax.report.formatting import (
     cluster_key,
     interval,
     number,
     skipped_findings,
     skipped_section,
 )
+from cardie_jax.report.page import Gallery, Page, Plot, Section, Table, TableCell
 from cardie_jax.wording import count, listing
 
 _SUBSETS = {"all": "All images", "minority": "Minority", "worst": "Worst cluster"}

@@ -10,15 +10,15 @@ from cardie_jax.analysis.resampling import Strategy
 from cardie_jax.analysis.scores import Scores
 from cardie_jax.analysis.splits import TEST, TRAIN, UNUSED, VALIDATION
 from cardie_jax.report.drawing import BLUE, GREY, ORANGE, plot
-from cardie_jax.report.page import Gallery, Page, Plot, Section, Table
-from cardie_jax.report.scores import score_findings, score_table
-from cardie_jax.report.wording import (
+from cardie_jax.report.formatting import (
     cluster_key,
     interval,
     number,
     skipped_findings,
     skipped_section,
 )
+from cardie_jax.report.page import Gallery, Page, Plot, Section, Table
+from cardie_jax.report.scores import score_findings, score_table
 from cardie_jax.wording import count, listing
 
 _TITLES = {

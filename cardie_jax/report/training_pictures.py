@@ -11,8 +11,8 @@ from PIL import Image
 
 from cardie_jax.files.srgb import as_dtype
 from cardie_jax.report.drawing import data_uri, picture
+from cardie_jax.report.formatting import number
 from cardie_jax.report.page import Gallery, Picture
-from cardie_jax.report.wording import number
 from cardie_jax.wording import listing
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from cardie_jax.report.adverse import (
     standings,
 )
 from cardie_jax.report.adverse_pictures import before_and_after, example
+from cardie_jax.report.formatting import skipped_findings, skipped_section
 from cardie_jax.report.page import Gallery, Page, Section, Text
-from cardie_jax.report.wording import skipped_findings, skipped_section
 from cardie_jax.robustness.grid import Grid
 from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, SMALLEST_CLUSTER, Cell, SweepTables
 from cardie_jax.robustness.tuning import Tuning

@@ -1,4 +1,4 @@
-"""Numbers in words, the same on every page."""
+"""Numbers, intervals, cluster names and skipped files, formatted alike on every page."""
 
 from collections.abc import Iterable
 
