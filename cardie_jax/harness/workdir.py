@@ -197,13 +197,6 @@ class Workdir:
         return not unchanged and (not same_command or "checkpoints" in earlier)
 
 
-def optional_workdir(
-    root: str | Path | None, task: Task, overwrite: bool
-) -> contextlib.AbstractContextManager[Workdir | None]:
-    """The workdir of a call from Python, which writes nothing unless it is given a `root`."""
-    return contextlib.nullcontext() if root is None else Workdir(root, task, overwrite=overwrite)
-
-
 @contextlib.contextmanager
 def _locked(root: Path, shown: str | Path) -> Iterator[None]:
     """Holds the folder's lock. Folders that are made for it go again if they stay empty."""

@@ -10,6 +10,8 @@ import pandas as pd
 from cardie_jax.data.source import Source
 from cardie_jax.files.decoders import is_video
 from cardie_jax.files.reading import read_image
+from cardie_jax.files.writing import write_table
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.drawing import picture
 from cardie_jax.report.formatting import skipped_findings, skipped_section
 from cardie_jax.report.page import Gallery, Page, Picture, Reported, Section
@@ -79,6 +81,15 @@ class EnhanceResult(Reported):
             *findings,
             f"Wrote {total} to {self.folder}" if self.folder else f"Enhanced {total}.",
         ]
+
+    def write(self, workdir: Workdir) -> list[str]:
+        """Writes the tables beside the images, and returns the findings."""
+        write_table(workdir / "skipped.csv", self.skipped)
+        if len(self.choices):
+            write_table(workdir / "choices.csv", self.choices)
+        if len(self.unfamiliar):
+            write_table(workdir / "unfamiliar.csv", self.unfamiliar)
+        return self.findings
 
     def report(self) -> Page:
         photos = self.images[~self.images["image"].map(is_video)]

@@ -13,6 +13,8 @@ from cardie_jax.evaluation.examples import Example
 from cardie_jax.evaluation.methods import INPUTS_METHOD
 from cardie_jax.evaluation.metrics import MATCHED, METRICS
 from cardie_jax.evaluation.tables import ALL, MINORITY, TRAINED_ON, Comparison
+from cardie_jax.files.writing import write_bytes, write_json
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.evaluation_pictures import example_blocks
 from cardie_jax.report.formatting import (
     cluster_key,
@@ -37,6 +39,8 @@ class EvaluationResult(Reported):
         examples: The images that the report shows.
         skipped: The files that were left out, with the reasons.
     """
+
+    table_names = "results", "changes", "images", "clusters", "skipped"
 
     comparison: Comparison
     metrics: Sequence[str]
@@ -79,6 +83,12 @@ class EvaluationResult(Reported):
     def markdown(self) -> str:
         """The table for a paper, in Markdown."""
         return markdown_table(self.comparison.means()[list(self.metrics)], _caption(self))
+
+    def write(self, workdir: Workdir) -> list[str]:
+        write_bytes(workdir / "table.tex", self.latex.encode())
+        write_bytes(workdir / "table.md", self.markdown.encode())
+        write_json(workdir / "summary.json", self.summary)
+        return super().write(workdir)
 
     def report(self) -> Page:
         return _Report(self).page()

@@ -6,6 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from cardie_jax.enhancing.exporting import CUBE_TOLERANCE, CubeFile, OnnxFile
+from cardie_jax.files.writing import write_bytes, write_table
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.page import Page, Reported
 from cardie_jax.wording import count, listing
 
@@ -50,6 +52,13 @@ class ExportResult(Reported):
         findings += _describe_cube(self.cube) if self.cube else []
         written = [f"Wrote {listing(list(self.contents))} to {self.folder}"] if self.folder else []
         return [*findings, *self.notes, *written]
+
+    def write(self, workdir: Workdir) -> list[str]:
+        """Writes the files and their table, and returns the findings."""
+        for name, data in self.contents.items():
+            write_bytes(workdir / name, data)
+        write_table(workdir / "files.csv", self.files)
+        return self.findings
 
     def report(self) -> Page:
         return Page("Exported files", self.findings, [])

@@ -2,15 +2,17 @@
 
 import base64
 import dataclasses
+import functools
 import hashlib
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import jinja2
 
-from cardie_jax.files.writing import write_bytes
+from cardie_jax.files.writing import write_bytes, write_table
+from cardie_jax.harness.workdir import Workdir
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -101,18 +103,30 @@ class Page:
 class Reported:
     """The base of a command's result, which a notebook shows as its report.
 
-    A subclass either sets `page` or overrides `report`, to draw the page only when it is shown.
+    A subclass overrides `report`. If the page needs more than the result holds, such as photos,
+    the command supplies it through `drawn_by` instead.
     """
 
-    page: Page | None = None
+    table_names: ClassVar[tuple[str, ...]] = ()
+    """The attributes that `write` saves, each as NAME.csv."""
 
-    def report(self) -> Page | None:
+    def drawn_by(self, draw: Callable[[], Page]) -> Self:
+        """Sets the function that draws the report, once and on first use. Returns the result."""
+        self._draw = functools.cache(draw)
+        return self
+
+    def report(self) -> Page:
         """The result's report."""
-        return self.page
+        return self._draw()
 
-    def _repr_html_(self) -> str | None:
-        if (page := self.report()) is None:
-            return None
+    def write(self, workdir: Workdir) -> list[str]:
+        """Writes the tables and the report, and returns the findings to print."""
+        for name in self.table_names:
+            write_table(workdir / f"{name}.csv", getattr(self, name))
+        return write_page(workdir / "report.html", self.report())
+
+    def _repr_html_(self) -> str:
+        page = self.report()
         content = html.escape(render(page, base="about:srcdoc"))
         return (
             f'<iframe srcdoc="{content}" title="{html.escape(page.title)}" '

@@ -1,10 +1,8 @@
 """Measures what bad light and weather cost a classifier or detector, and which enhancer helps."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,14 +12,13 @@ from cardie_jax.enhancing.router import Router
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.tables import read_table
-from cardie_jax.files.writing import write_table
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, items, path_field
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.adverse import adverse_page
 from cardie_jax.report.adverse_pictures import sweep_examples
-from cardie_jax.report.page import Page, Reported, write_page
+from cardie_jax.report.page import Page, Reported
 from cardie_jax.robustness.results import ROUTER, Cell, Sweep, SweepTables
 from cardie_jax.robustness.settings import Choice, OwnObjects, SweepSettings, split_choices
 from cardie_jax.wording import count
@@ -32,22 +29,15 @@ SWEEP_FILES = (*(f"{name}.csv" for name in SweepTables._fields), "report.html")
 class AdverseResult(Reported):
     """The tables of a sweep, under the names of their files, and its records of each image."""
 
-    def __init__(self, sweep: Sweep, tables: SweepTables, draw: Callable[[], Page]) -> None:
+    table_names: ClassVar[tuple[str, ...]] = SweepTables._fields
+
+    def __init__(self, sweep: Sweep, tables: SweepTables) -> None:
         self.results, self.changes, self.clusters, self.images, self.skipped = tables
-        self.sweep, self._draw = sweep, functools.cache(draw)
-
-    def report(self) -> Page:
-        return self._draw()
-
-    def write(self, workdir: Workdir) -> list[str]:
-        """Writes the tables and the report, and returns the findings."""
-        for name in SweepTables._fields:
-            write_table(workdir / f"{name}.csv", getattr(self, name))
-        return write_page(workdir / "report.html", self.report())
+        self.sweep = sweep
 
 
 @dataclasses.dataclass(init=False)
-class AdverseConfig(Task):
+class AdverseConfig(TaskWithResult[AdverseResult]):
     """The settings of `adverse`."""
 
     writes = SWEEP_FILES
@@ -60,10 +50,7 @@ class AdverseConfig(Task):
     compare: str = path_field(affects_results=False)
     """Workdirs of other sweeps, such as a detector's, whose models join the report's plots."""
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return self.study(workdir).write(workdir)
-
-    def study(self, workdir: Workdir | None, own: OwnObjects | None = None) -> AdverseResult:
+    def compute(self, workdir: Workdir | None, own: OwnObjects | None = None) -> AdverseResult:
         """Runs the sweep with the user's `own` functions. The workdir serves only as a cache."""
         self.sweep.inference.check_protocol()
         router = Router.load(as_path(self.router)) if self.router else None
@@ -90,7 +77,7 @@ class AdverseConfig(Task):
             preface = f"{warning} {self.sweep.inference.caveat}".strip()
             return dataclasses.replace(page, preface=preface)
 
-        return AdverseResult(sweep, tables, draw)
+        return AdverseResult(sweep, tables).drawn_by(draw)
 
     def _seen(self, images: LabelledSet, sweep: Sweep) -> tuple[np.ndarray, str]:
         """The images whose scenes a model or an enhancer was fitted on, and a sentence on them."""
@@ -152,8 +139,4 @@ def adverse(
     """
     named, own = split_choices(models=models, conditions=conditions, enhancers=enhancers)
     config = configure(preset, AdverseConfig, {"inputs": inputs, **named, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result = config.study(folder, own)
-        if folder:
-            result.write(folder)
-    return result
+    return config.call(workdir, overwrite, own=own)

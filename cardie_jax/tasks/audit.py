@@ -27,9 +27,9 @@ from cardie_jax.files.tables import read_table
 from cardie_jax.files.writing import write_bytes, write_json, write_table
 from cardie_jax.harness.cache import Cache
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, items, path_field
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.imaging.measures.batches import FIT_SIDE
 from cardie_jax.imaging.sampling import GRID
 from cardie_jax.report.audit import audit_page
@@ -41,8 +41,40 @@ _EMBEDDED = 5000
 """A report of more images keeps its previews in a folder beside it, so that it opens quickly."""
 
 
+@dataclasses.dataclass(repr=False)
+class Audit(AuditResult, Reported):
+    """The result of `audit`. Its report is drawn when a notebook shows it."""
+
+    _folders: list[Samples] = dataclasses.field(default_factory=list)
+    """The samples of `inputs` and of `compare`, where they are set."""
+
+    def report(self) -> Page:
+        return self._page(Addresses())
+
+    def write(self, workdir: Workdir, preface: str = "") -> list[str]:
+        """Writes the tables and a report that opens with `preface`, and returns the findings."""
+        write_table(workdir / "images.csv", self.images)
+        write_table(workdir / "resampled.csv", self.resampled)
+        if (split := self.split) is not None:
+            write_table(workdir / "split.csv", split)
+        write_table(workdir / "skipped.csv", self.skipped)
+        write_json(workdir / "summary.json", self.summary)
+        if self.profile:
+            write_json(workdir / "profile.json", self.profile.to_json())
+        addresses = Addresses()
+        if self._folders:
+            links = _folder_links(self._folders[0].source, workdir)
+            addresses = Addresses(links, _sheets(self, workdir))
+        page = dataclasses.replace(self._page(addresses), preface=preface)
+        return write_page(workdir / "report.html", page)
+
+    def _page(self, addresses: Addresses) -> Page:
+        fetch, compared, *_ = (*(samples.fetch for samples in self._folders), None, None)
+        return audit_page(self, fetch, compared, addresses)
+
+
 @dataclasses.dataclass(init=False)
-class AuditConfig(Task):
+class AuditConfig(TaskWithResult[Audit]):
     """The settings of `audit`."""
 
     writes: ClassVar[tuple[str, ...]] = (
@@ -80,11 +112,7 @@ class AuditConfig(Task):
     fit_side: int = FIT_SIDE
     """Each Naka–Rushton fit sees a regular grid of this many pixels squared."""
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return write_audit(*self.analyse(workdir), workdir)
-
-    def analyse(self, workdir: Workdir | None = None) -> tuple[AuditResult, list[Samples]]:
-        """Finds the result, and returns it with the samples of `inputs` and of `compare`."""
+    def compute(self, workdir: Workdir | None) -> Audit:
         self._check()
         saved = Profile.load(as_path(self.profile)) if self.profile else None
         folders, scans = self._scan(saved, workdir)
@@ -111,7 +139,7 @@ class AuditConfig(Task):
             result.relevance = {
                 g.name: assess_relevance(g, result.images, curves) for g in result.groupings
             }
-        return result, folders
+        return Audit(**vars(result), _folders=folders)
 
     def _check(self) -> None:
         self.clustering.check_profile(paired=bool(self.files.targets or self.profile))
@@ -168,16 +196,6 @@ class AuditConfig(Task):
                 yield from read_groupings(spec, names, search, source.inputs if source else None)
 
 
-@dataclasses.dataclass(repr=False)
-class Audit(AuditResult, Reported):
-    """The result of `audit`. Its report is drawn when a notebook shows it."""
-
-    _folders: list[Samples] = dataclasses.field(default_factory=list)
-
-    def report(self) -> Page:
-        return _page(self, self._folders, Addresses())
-
-
 def _add_fits(result: AuditResult, path: str, source: Source | None) -> None:
     fits = read_fits(read_table(path), result.images["image"], source.inputs if source else None)
     result.images = result.images.join(fits)
@@ -203,35 +221,7 @@ def audit(
         **settings: Any setting of the command, such as `targets`, `profile` or `n_overs`.
     """
     config = configure(preset, AuditConfig, {"inputs": inputs, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result, samples = config.analyse(folder)
-        if folder:
-            write_audit(result, samples, folder)
-    return Audit(**vars(result), _folders=samples)
-
-
-def write_audit(
-    result: AuditResult, folders: list[Samples], workdir: Workdir, preface: str = ""
-) -> list[str]:
-    """Writes the tables and the report, and returns the findings."""
-    write_table(workdir / "images.csv", result.images)
-    write_table(workdir / "resampled.csv", result.resampled)
-    if (split := result.split) is not None:
-        write_table(workdir / "split.csv", split)
-    write_table(workdir / "skipped.csv", result.skipped)
-    write_json(workdir / "summary.json", result.summary)
-    if result.profile:
-        write_json(workdir / "profile.json", result.profile.to_json())
-    addresses = Addresses()
-    if folders:
-        addresses = Addresses(_folder_links(folders[0].source, workdir), _sheets(result, workdir))
-    page = _page(result, folders, addresses)
-    return write_page(workdir / "report.html", dataclasses.replace(page, preface=preface))
-
-
-def _page(result: AuditResult, folders: list[Samples], addresses: Addresses) -> Page:
-    fetch, compared, *_ = (*(samples.fetch for samples in folders), None, None)
-    return audit_page(result, fetch, compared, addresses)
+    return config.call(workdir, overwrite)
 
 
 def _folder_links(source: Source, workdir: Workdir) -> list[str]:

@@ -12,7 +12,7 @@ from cardie_jax.errors import require
 from cardie_jax.files.encoding import write_image
 from cardie_jax.files.reading import read_image
 from cardie_jax.harness.workdir import Workdir
-from cardie_jax.tasks.audit import AuditConfig, write_audit
+from cardie_jax.tasks.audit import AuditConfig
 
 _PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 _HEIGHT, _WIDTH = 132, 200
@@ -52,7 +52,7 @@ class DemoConfig(AuditConfig):
             write_image(inputs / name, before)
             write_image(targets / name, after)
         config = self.replace(inputs=str(inputs), targets=str(targets))
-        return write_audit(*config.analyse(), workdir, preface=_PREFACE)
+        return config.compute(None).write(workdir, _PREFACE)
 
 
 def demo_pairs(count: int) -> Iterator[tuple[str, UInt8[np.ndarray, "h w 3"], np.ndarray]]:

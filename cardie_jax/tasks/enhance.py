@@ -23,11 +23,11 @@ from cardie_jax.files.paths import as_path
 from cardie_jax.files.stored import UnreadableImage
 from cardie_jax.files.video import Clip
 from cardie_jax.files.video_writing import video_suffix
-from cardie_jax.files.writing import write_bytes, write_table
+from cardie_jax.files.writing import write_bytes
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, path_field
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.enhanced import EnhanceResult
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class _Row(NamedTuple):
 
 
 @dataclasses.dataclass(init=False)
-class EnhanceConfig(Task):
+class EnhanceConfig(TaskWithResult[EnhanceResult]):
     """The settings of `enhance`."""
 
     writes = ("images", "skipped.csv", "choices.csv", "unfamiliar.csv")
@@ -66,10 +66,7 @@ class EnhanceConfig(Task):
     profile: str = path_field()
     """For noise_harder: the profile that says which clusters are rarest; by default the inputs'."""
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return self.apply(workdir).findings
-
-    def apply(self, workdir: Workdir | None) -> EnhanceResult:
+    def compute(self, workdir: Workdir | None) -> EnhanceResult:
         """Enhances the inputs into the workdir or, without one, into memory."""
         check_quality(self.quality)
         require_choice("metadata", self.metadata, ("keep", "none"))
@@ -84,16 +81,9 @@ class EnhanceConfig(Task):
         run = _Run(self, source, operator, self._known_light(), staged)
         images = run.table()
         folder = workdir.location / "images" if workdir else None
-        result = EnhanceResult(
+        return EnhanceResult(
             images, source.skipped_table(), folder, run.pixels, source, operator.fitted_size
         )
-        if workdir:
-            write_table(workdir / "skipped.csv", result.skipped)
-            if len(result.choices):
-                write_table(workdir / "choices.csv", result.choices)
-            if len(result.unfamiliar):
-                write_table(workdir / "unfamiliar.csv", result.unfamiliar)
-        return result
 
     def _known_light(self) -> "KnownLight | None":
         """The light that the operator was trained on, if it is the workdir of a training run."""
@@ -199,5 +189,4 @@ def enhance(
     """
     settings |= {"inputs": inputs, "operator": operator}
     config = configure("enhance", EnhanceConfig, settings)
-    with optional_workdir(workdir, config, overwrite) as folder:
-        return config.apply(folder)
+    return config.call(workdir, overwrite)

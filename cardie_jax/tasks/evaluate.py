@@ -14,17 +14,15 @@ from cardie_jax.evaluation.tables import Comparison
 from cardie_jax.files.mirror import local_weights
 from cardie_jax.files.parallel import refuse_skipped
 from cardie_jax.files.paths import as_path
-from cardie_jax.files.writing import write_bytes, write_json, write_table
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, items, path_field
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.report.evaluation import EvaluationResult
-from cardie_jax.report.page import write_page
 
 
 @dataclasses.dataclass(init=False)
-class EvaluateConfig(Task):
+class EvaluateConfig(TaskWithResult[EvaluationResult]):
     """The settings of `evaluate`."""
 
     writes = (
@@ -59,10 +57,7 @@ class EvaluateConfig(Task):
     profile: str = path_field()
     """The training set's profile.json, for its clusters and minority; by default the inputs'."""
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return _write(self.compare(), workdir)
-
-    def compare(self) -> EvaluationResult:
+    def compute(self, workdir: Workdir | None) -> EvaluationResult:
         """Scores the methods."""
         metrics = self._checked_metrics()
         saved = Profile.load(as_path(self.profile)) if self.profile else None
@@ -113,17 +108,4 @@ def evaluate(
         **settings: Any setting of the command, such as `targets`, `metrics` or `border`.
     """
     config = configure(preset, EvaluateConfig, {"inputs": inputs, "outputs": outputs, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result = config.compare()
-        if folder:
-            _write(result, folder)
-    return result
-
-
-def _write(result: EvaluationResult, workdir: Workdir) -> list[str]:
-    for name in ("results", "changes", "images", "clusters", "skipped"):
-        write_table(workdir / f"{name}.csv", getattr(result, name))
-    write_bytes(workdir / "table.tex", result.latex.encode())
-    write_bytes(workdir / "table.md", result.markdown.encode())
-    write_json(workdir / "summary.json", result.summary)
-    return write_page(workdir / "report.html", result.report())
+    return config.call(workdir, overwrite)

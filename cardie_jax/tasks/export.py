@@ -21,11 +21,10 @@ from cardie_jax.errors import UserError, require
 from cardie_jax.files.ledger import read_record
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.reading import Photo
-from cardie_jax.files.writing import write_bytes, write_table
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, path_field
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.models.zoo import ZOO
 from cardie_jax.report.exported import CUBE, MODEL, ExportResult
@@ -36,7 +35,7 @@ _CUBE_PHOTOS, _CHECKED_PHOTOS = 64, 4
 
 
 @dataclasses.dataclass(init=False)
-class ExportConfig(Task):
+class ExportConfig(TaskWithResult[ExportResult]):
     """The settings of `export`."""
 
     writes = (MODEL, CUBE, "files.csv")
@@ -56,11 +55,8 @@ class ExportConfig(Task):
 
     files: ReadSettings = group(ReadSettings)
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return self.make(workdir).findings
-
-    def make(self, workdir: Workdir | None) -> ExportResult:
-        """Makes and checks the files, and writes them if there is a workdir."""
+    def compute(self, workdir: Workdir | None) -> ExportResult:
+        """Makes and checks the files."""
         require(
             self.cube_size == 0 or 2 <= self.cube_size <= MAX_SIDE,
             f"A cube has 2 to {MAX_SIDE} nodes a side: use cube_size=33, or 0 to have it chosen.",
@@ -73,10 +69,6 @@ class ExportConfig(Task):
         else:
             self._export_operator(size, photos, result)
         result.notes += photos.skipped_notes()
-        if workdir:
-            for name, data in result.contents.items():
-                write_bytes(workdir / name, data)
-            write_table(workdir / "files.csv", result.files)
         return result
 
     def _export_operator(self, size: Size | None, photos: "_Photos", result: ExportResult) -> None:
@@ -169,5 +161,4 @@ def export(
         **settings: Any setting of the command, such as `size`, `inputs` or `network`.
     """
     config = configure("export", ExportConfig, {"operator": operator, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        return config.make(folder)
+    return config.call(workdir, overwrite)

@@ -10,13 +10,12 @@ from cardie_jax.data.labelled_sets import open_labelled
 from cardie_jax.enhancing.router import Router
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.paths import as_path
-from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.files.writing import write_json
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, items
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.imaging.operators.enhancers import ENHANCERS
-from cardie_jax.report.page import Page
 from cardie_jax.report.routing import routing_page
 from cardie_jax.robustness.results import NONE, ORIGINAL, ROUTER, SweepTables
 from cardie_jax.robustness.router_fitting import BEST, Routing, learn_routing
@@ -33,18 +32,19 @@ from cardie_jax.tasks.adverse import SWEEP_FILES, AdverseResult
 class RouteResult(AdverseResult):
     """The cross-validated tables of `route`, the `router`, and each image's held-out `choices`."""
 
-    def __init__(self, routing: Routing, tables: SweepTables, page: Page) -> None:
-        super().__init__(routing.sweep, tables, lambda: page)
+    table_names = (*AdverseResult.table_names, "choices")
+
+    def __init__(self, routing: Routing, tables: SweepTables) -> None:
+        super().__init__(routing.sweep, tables)
         self.router, self.choices = routing.router, routing.choices
 
     def write(self, workdir: Workdir) -> list[str]:
-        write_table(workdir / "choices.csv", self.choices)
         write_json(workdir / "router.json", self.router.to_json())
         return super().write(workdir)
 
 
 @dataclasses.dataclass(init=False)
-class RouteConfig(Task):
+class RouteConfig(TaskWithResult[RouteResult]):
     """The settings of `route`."""
 
     writes = ("router.json", "choices.csv", *SWEEP_FILES)
@@ -62,10 +62,7 @@ class RouteConfig(Task):
     unseen: str = ""
     """More conditions to score the router on but not to fit it on, such as dark:0.5,fog:2."""
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return self.study(workdir).write(workdir)
-
-    def study(self, workdir: Workdir | None, own: OwnObjects | None = None) -> RouteResult:
+    def compute(self, workdir: Workdir | None, own: OwnObjects | None = None) -> RouteResult:
         """Fits a router with the user's `own` functions. The workdir serves only as a cache."""
         self._check((own or {}).get("enhancers"))
 
@@ -85,8 +82,8 @@ class RouteConfig(Task):
         routing = learn_routing(sweep, fitted, clean_weight=self.clean_weight, **options)
         routing = routing._replace(router=_with_entries(routing.router, grid.entries))
         tables = routing.sweep.tables(grid.families, skipped)
-        return RouteResult(
-            routing, tables, routing_page(routing, fitted, tables, grid.guessing(sweep))
+        return RouteResult(routing, tables).drawn_by(
+            lambda: routing_page(routing, fitted, tables, grid.guessing(sweep))
         )
 
     def _check(self, own_enhancers: Any) -> None:
@@ -134,8 +131,4 @@ def route(
     """Learns which enhancer to give each image. It takes the arguments of `adverse`."""
     named, own = split_choices(models=models, conditions=conditions, enhancers=enhancers)
     config = configure(preset, RouteConfig, {"inputs": inputs, **named, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result = config.study(folder, own)
-        if folder:
-            result.write(folder)
-    return result
+    return config.call(workdir, overwrite, own=own)

@@ -1,8 +1,6 @@
 """Does resampling help? Trains every arm on the same splits and seeds, and compares them."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,12 @@ from cardie_jax.experiments.comparison import change_table, favoured_arm, run_ta
 from cardie_jax.experiments.settings import RestorerSettings, default_preset
 from cardie_jax.files.hosts import continue_on_lead
 from cardie_jax.files.parallel import progress
-from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.files.writing import write_json
 from cardie_jax.harness.presets import configure, load_config
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, items
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
-from cardie_jax.report.page import Page, Reported, write_page
+from cardie_jax.harness.workdir import Workdir
+from cardie_jax.report.page import Page, Reported
 from cardie_jax.report.study import study_page
 from cardie_jax.report.training_pictures import comparison, typical_images
 
@@ -31,6 +29,8 @@ _EXTENDS = {"affects_results": False}
 class StudyResult(Reported):
     """A finished study. Its tables and `summary` have the contents of a workdir's files."""
 
+    table_names = "results", "changes", "scores", "skipped"
+
     results: pd.DataFrame
     """A row for each run."""
     changes: pd.DataFrame
@@ -39,14 +39,14 @@ class StudyResult(Reported):
     """Every held-out image's scores in every run."""
     skipped: pd.DataFrame
     summary: dict[str, Any]
-    _draw: Callable[[], Page]
 
-    def report(self) -> Page:
-        return self._draw()
+    def write(self, workdir: Workdir) -> list[str]:
+        write_json(workdir / "summary.json", self.summary)
+        return super().write(workdir)
 
 
 @dataclasses.dataclass(init=False)
-class StudyConfig(Task):
+class StudyConfig(TaskWithResult[StudyResult]):
     """The settings of the `resampling` presets."""
 
     shares_work = True
@@ -75,11 +75,8 @@ class StudyConfig(Task):
     """fair: equal steps, in every fold. paper: equal epochs, one random split, one seed, the
     descriptors of audit_paper, places365, and harder noise."""
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return write_page(workdir / "report.html", self.compare(workdir).report())
-
-    def compare(self, workdir: Workdir | None) -> StudyResult:
-        """Trains every run, and writes everything but the report if there is a `workdir`."""
+    def compute(self, workdir: Workdir | None) -> StudyResult:
+        """Trains and scores every run, or resumes those in the `workdir`."""
         require_choice("protocol", self.protocol, ("fair", "paper"))
         require(self.seeds > 0, "seeds must be 1 or more.")
         config = self._as_in_paper() if self.protocol == "paper" else self
@@ -99,29 +96,20 @@ class StudyConfig(Task):
             tables.append(scores)
         continue_on_lead()
 
-        scores, subject, split = (
-            pd.concat(tables, ignore_index=True),
-            trainer.subject,
-            runs[0].split,
-        )
+        scores = pd.concat(tables, ignore_index=True)
+        subject, split = trainer.subject, runs[0].split
         results, changes = run_table(scores), change_table(scores)
         results.insert(3, "steps", [run.settings.training.steps for run in runs])
         results.insert(4, "repeated_images", [(run.plan.repeats > 1).sum() for run in runs])
         summary = {"format": "cardie-study", "version": 1, "runs": len(runs)}
         summary["favoured_arm"] = favoured_arm(changes)
 
-        @functools.cache
         def draw() -> Page:
             task = subject.task(split, settings.training.seed)
             gallery = comparison(task, shown, typical_images(split.images.loc[split.indices(TEST)]))
             return study_page(results, changes, gallery, subject.skipped, subject.images.paired)
 
-        result = StudyResult(results, changes, scores, subject.skipped, summary, draw)
-        if workdir:
-            for name in "results", "changes", "scores", "skipped":
-                write_table(workdir / f"{name}.csv", getattr(result, name))
-            write_json(workdir / "summary.json", summary)
-        return result
+        return StudyResult(results, changes, scores, subject.skipped, summary).drawn_by(draw)
 
     def _as_in_paper(self) -> "StudyConfig":
         s = self.experiment
@@ -153,8 +141,4 @@ def study(
     config = configure(
         preset or default_preset(settings, *presets), StudyConfig, {"inputs": inputs, **settings}
     )
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result = config.compare(folder)
-        if folder:
-            write_page(folder / "report.html", result.report())
-    return result
+    return config.call(workdir, overwrite)

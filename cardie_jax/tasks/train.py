@@ -1,8 +1,6 @@
 """Trains a network from images to images on a resampled set, and reports on held-out scenes."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,28 +8,32 @@ import numpy as np
 import pandas as pd
 
 from cardie_jax.analysis.scores import score_clusters
+from cardie_jax.auditing.profile import Profile
 from cardie_jax.errors import require, require_choice
 from cardie_jax.experiments.planning import Split
 from cardie_jax.experiments.settings import AUTO, RestorerSettings, default_preset
 from cardie_jax.files.hosts import continue_on_lead
-from cardie_jax.files.writing import write_json, write_table
+from cardie_jax.files.writing import write_json
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group, path_field
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
-from cardie_jax.report.page import Page, Reported, write_page
+from cardie_jax.harness.workdir import Workdir
+from cardie_jax.report.page import Page, Reported
 from cardie_jax.report.training import training_page
 from cardie_jax.report.training_pictures import training_galleries
 
 if TYPE_CHECKING:
     from cardie_jax.analysis.resampling import Plan
     from cardie_jax.experiments.restoring import PhotosToRestore
+    from cardie_jax.training.known_light import KnownLight
     from cardie_jax.training.loop import Trained
 
 
 @dataclasses.dataclass(repr=False)
 class TrainResult(Reported):
     """A finished training. The tables and `summary` are the contents of the workdir's files."""
+
+    table_names = "images", "clusters", "skipped"
 
     model: Any
     """The best network by validation, in inference mode."""
@@ -41,14 +43,19 @@ class TrainResult(Reported):
     """The rows of metrics.csv."""
     skipped: pd.DataFrame
     summary: dict[str, Any]
-    _draw: Callable[[], Page]
+    _profile: Profile
+    _light: "KnownLight | None"
 
-    def report(self) -> Page:
-        return self._draw()
+    def write(self, workdir: Workdir) -> list[str]:
+        write_json(workdir / "profile.json", self._profile.to_json())
+        if self._light:
+            write_json(workdir / "light.json", self._light.to_json())
+        write_json(workdir / "summary.json", self.summary)
+        return super().write(workdir)
 
 
 @dataclasses.dataclass(init=False)
-class TrainConfig(Task):
+class TrainConfig(TaskWithResult[TrainResult]):
     """The settings of `train_hdrnet`, `train_nafnet` and `train_network`."""
 
     shares_work = True
@@ -74,11 +81,8 @@ class TrainConfig(Task):
     fold: int = 0
     """Which of the folds is the test part, from 0."""
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return write_page(workdir / "report.html", self.train(workdir).report())
-
-    def train(self, workdir: Workdir | None) -> TrainResult:
-        """Trains and scores, and writes everything but the report if there is a `workdir`."""
+    def compute(self, workdir: Workdir | None) -> TrainResult:
+        """Trains, or resumes the run in the `workdir`, and scores the held-out images."""
         self.experiment.check([self.resample], self.fold)
 
         from cardie_jax.experiments.restoring import PhotosToRestore
@@ -91,7 +95,7 @@ class TrainConfig(Task):
         trained = trainer.train(self.experiment, split, plan, run_folder(workdir))
         choice = {"network": network_name(self.experiment.training.network)}
         choice["resample"] = self.resample
-        return self._conclude(trainer.subject, split, plan, trained, choice, workdir)
+        return self._conclude(trainer.subject, split, plan, trained, choice)
 
     def _conclude(
         self,
@@ -100,13 +104,10 @@ class TrainConfig(Task):
         plan: "Plan",
         trained: "Trained",
         choice: dict[str, Any],
-        workdir: Workdir | None,
     ) -> TrainResult:
         continue_on_lead()
-        task, scored = (
-            subject.task(split, self.experiment.training.seed),
-            split.indices(split.scored),
-        )
+        task = subject.task(split, self.experiment.training.seed)
+        scored = split.indices(split.scored)
         images = split.images.assign(repeats=plan.repeats, weight=plan.weight)
         images["input_psnr"] = task.score(None, scored)["psnr"]
         images = images.join(task.score(trained.model, scored))
@@ -117,16 +118,7 @@ class TrainConfig(Task):
         summary |= {"best_step": trained.best_step, "input_psnr": images["input_psnr"].mean()}
         summary |= {"worse_images": int(np.sum(images["psnr"] < images["input_psnr"]))}
         summary |= scores.to_json()
-        if workdir:
-            write_table(workdir / "images.csv", images)
-            write_table(workdir / "clusters.csv", scores.clusters)
-            write_table(workdir / "skipped.csv", subject.skipped)
-            write_json(workdir / "profile.json", split.profile.to_json())
-            write_json(workdir / "summary.json", summary)
-            if light:
-                write_json(workdir / "light.json", light.to_json())
 
-        @functools.cache
         def draw() -> Page:
             galleries = training_galleries(task, trained.model, images.loc[scored])
             return training_page(
@@ -134,14 +126,14 @@ class TrainConfig(Task):
             )
 
         tables = images, scores.clusters, trained.history, subject.skipped
-        return TrainResult(trained.model, *tables, summary, draw)
+        return TrainResult(trained.model, *tables, summary, split.profile, light).drawn_by(draw)
 
 
 @dataclasses.dataclass(init=False)
 class ToneConfig(TrainConfig):
     """The settings of `train_tone`, in which `network` and `resample` may be auto."""
 
-    def train(self, workdir: Workdir | None) -> TrainResult:
+    def compute(self, workdir: Workdir | None) -> TrainResult:
         s = self.experiment
         s.check([] if self.resample == AUTO else [self.resample], self.fold)
         networks = AUTO, "curves", "curves_denoise", "hdrnet_tiny"
@@ -164,7 +156,7 @@ class ToneConfig(TrainConfig):
         folder = run_folder(workdir)
         trained = trainer.train(settings, split, plan, folder, start=start, notes=notes)
         choice = {name: notes[name] for name in ("network", "resample", "trials")}
-        return self._conclude(trainer.subject, split, plan, trained, choice, workdir)
+        return self._conclude(trainer.subject, split, plan, trained, choice)
 
 
 def train(
@@ -188,8 +180,4 @@ def train(
     """
     preset = preset or default_preset(settings, "train_tone", "train_hdrnet_small", "train_network")
     config = configure(preset, TrainConfig, {"inputs": inputs, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result = config.train(folder)
-        if folder:
-            write_page(folder / "report.html", result.report())
-    return result
+    return config.call(workdir, overwrite)

@@ -11,16 +11,18 @@ from cardie_jax.experiments.settings import ClassifierSettings
 from cardie_jax.files.hosts import continue_on_lead
 from cardie_jax.files.writing import write_json, write_table
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
-from cardie_jax.report.page import Page, Reported, write_page
+from cardie_jax.harness.workdir import Workdir
+from cardie_jax.report.page import Page, Reported
 from cardie_jax.report.training import classifier_page
 
 
 @dataclasses.dataclass(repr=False)
 class ClassifierResult(Reported):
     """A trained classifier. The tables and `summary` are the contents of the workdir's files."""
+
+    table_names = "images", "skipped"
 
     model: Any
     """The best network by validation, in inference mode; it takes normalised images."""
@@ -29,12 +31,18 @@ class ClassifierResult(Reported):
     skipped: pd.DataFrame
     summary: dict[str, Any]
 
+    def write(self, workdir: Workdir) -> list[str]:
+        tested = self.images.loc[self.images["part"] == TEST, ["image", "label"]]
+        write_table(workdir / "test.csv", tested)
+        write_json(workdir / "summary.json", self.summary)
+        return super().write(workdir)
+
     def report(self) -> Page:
         return classifier_page(self.summary, self.images, self.history, self.skipped)
 
 
 @dataclasses.dataclass(init=False)
-class ClassifierConfig(Task):
+class ClassifierConfig(TaskWithResult[ClassifierResult]):
     """The settings of `train_classifier`."""
 
     writes = (
@@ -51,11 +59,8 @@ class ClassifierConfig(Task):
 
     experiment: ClassifierSettings = group(ClassifierSettings)
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return write_page(workdir / "report.html", self.train(workdir).report())
-
-    def train(self, workdir: Workdir | None) -> ClassifierResult:
-        """Trains and scores, and writes everything but the report if there is a `workdir`."""
+    def compute(self, workdir: Workdir | None) -> ClassifierResult:
+        """Trains, or resumes the run in the `workdir`, and scores the held-out images."""
         (s := self.experiment).check_classifier()
 
         from cardie_jax.experiments.classifying import LabelledPhotos
@@ -73,11 +78,6 @@ class ClassifierConfig(Task):
         summary: dict[str, Any] = {"format": "cardie-classifier", "version": 1}
         summary |= {"part": split.scored, "network": s.training.network}
         summary |= {"best_step": trained.best_step, "top1": hits.mean().to_dict()}
-        if workdir:
-            write_table(workdir / "images.csv", images)
-            write_table(workdir / "test.csv", images.loc[split.indices(TEST), ["image", "label"]])
-            write_table(workdir / "skipped.csv", photos.skipped)
-            write_json(workdir / "summary.json", summary)
         return ClassifierResult(trained.model, images, trained.history, photos.skipped, summary)
 
 
@@ -99,8 +99,4 @@ def train_classifier(
         **settings: Any setting of the command, such as `labels`, `network` or `conditions`.
     """
     config = configure(preset, ClassifierConfig, {"inputs": inputs, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result = config.train(folder)
-        if folder:
-            write_page(folder / "report.html", result.report())
-    return result
+    return config.call(workdir, overwrite)

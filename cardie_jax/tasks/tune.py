@@ -1,7 +1,6 @@
 """Fits a look that helps a frozen classifier or detector, or trains only the network's norms."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +9,9 @@ from cardie_jax.enhancing.look import Look
 from cardie_jax.errors import require
 from cardie_jax.files.writing import write_json
 from cardie_jax.harness.presets import configure
+from cardie_jax.harness.running import TaskWithResult
 from cardie_jax.harness.settings import group
-from cardie_jax.harness.task import Task
-from cardie_jax.harness.workdir import Workdir, optional_workdir
-from cardie_jax.report.page import Page
+from cardie_jax.harness.workdir import Workdir
 from cardie_jax.robustness.results import SweepTables
 from cardie_jax.robustness.settings import (
     Choice,
@@ -40,8 +38,8 @@ class TuneResult(AdverseResult):
         kept: Whether that showed a gain. If not, the look or the network changes nothing.
     """
 
-    def __init__(self, tuning: "Tuning", tables: SweepTables, draw: Callable[[], Page]) -> None:
-        super().__init__(tuning.sweep, tables, draw)
+    def __init__(self, tuning: "Tuning", tables: SweepTables) -> None:
+        super().__init__(tuning.sweep, tables)
         self.gain, self.kept = tuning.gain, tuning.kept
         fitted = tuning.remedy.product(tuning.parameters)
         self.look: Look | None = fitted if isinstance(fitted, Look) else None
@@ -56,7 +54,7 @@ class TuneResult(AdverseResult):
 
 
 @dataclasses.dataclass(init=False)
-class TuneConfig(Task):
+class TuneConfig(TaskWithResult[TuneResult]):
     """The settings of `tune`."""
 
     writes = ("look.json", "norms.json", *SWEEP_FILES)
@@ -64,10 +62,7 @@ class TuneConfig(Task):
     sweep: SweepSettings = group(SweepSettings)
     tune: TuneSettings = group(TuneSettings)
 
-    def run(self, workdir: Workdir) -> list[str]:
-        return self.study(workdir).write(workdir)
-
-    def study(self, workdir: Workdir | None, own: OwnObjects | None = None) -> TuneResult:
+    def compute(self, workdir: Workdir | None, own: OwnObjects | None = None) -> TuneResult:
         """Tunes for the user's `own` functions. The workdir serves only as a cache."""
         self.tune.check_tuning()
         self.sweep.inference.check_protocol()
@@ -88,7 +83,9 @@ class TuneConfig(Task):
         require_folds(self.tune.folds, len(set(sweep.scenes)), "scene")
         tuning = cross_validate(grid, images, sweep, self.sweep, self.tune, workdir)
         tables = tuning.sweep.tables(grid.families, skipped)
-        return TuneResult(tuning, tables, lambda: tuning_page(tuning, tables, grid, images))
+        return TuneResult(tuning, tables).drawn_by(
+            lambda: tuning_page(tuning, tables, grid, images)
+        )
 
 
 def tune(
@@ -109,8 +106,4 @@ def tune(
     """
     named, own = split_choices(models=models, conditions=conditions, enhancers=enhancers)
     config = configure(preset, TuneConfig, {"inputs": inputs, **named, **settings})
-    with optional_workdir(workdir, config, overwrite) as folder:
-        result = config.study(folder, own)
-        if folder:
-            result.write(folder)
-    return result
+    return config.call(workdir, overwrite, own=own)
