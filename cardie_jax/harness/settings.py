@@ -112,7 +112,8 @@ class Setting(NamedTuple):
 
         Every setting counts, not only a `path_field`, so that no input can be overlooked.
         """
-        values = self.value.values() if isinstance(self.value, Mapping) else [self.value]
+        values = list(self.value.values()) if isinstance(self.value, Mapping) else self.value
+        values = values if isinstance(values, list | tuple) else [values]
         found: set[Path | None] = set()
         for text in (str(value) for value in values if isinstance(value, str | Path)):
             for entry in {text, *items(text)}:

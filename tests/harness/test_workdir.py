@@ -77,6 +77,14 @@ def test_a_run_that_a_setting_reads_is_not_replaced(photos, capsys, preset, sett
     assert contents("tuned") == before
 
 
+def test_a_run_in_a_list_beside_a_function_is_not_replaced(photos):
+    pretend("train_hdrnet", "trained", TRAINED)
+    before = contents("trained")
+    with pytest.raises(UserError, match="choose another --workdir"):
+        pretend("evaluate", "trained", {}, overwrite=True, outputs=["trained", abs])
+    assert contents("trained") == before
+
+
 def test_a_column_that_the_user_added_is_not_lost(photos, capsys):
     assert cardie("audit", "u", inputs=photos) == 0
     pd.read_csv("u/images.csv").assign(mine=["x", "y"]).to_csv("u/images.csv", index=False)
