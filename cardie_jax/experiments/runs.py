@@ -10,7 +10,7 @@ import pandas as pd
 from flax import nnx
 
 from cardie_jax.analysis.resampling import Plan
-from cardie_jax.analysis.splits import TEST, VALIDATION
+from cardie_jax.analysis.splits import TEST, UNUSED, VALIDATION
 from cardie_jax.errors import require
 from cardie_jax.experiments.comparison import BASELINE
 from cardie_jax.experiments.planning import Split
@@ -70,7 +70,7 @@ def finish_run(
     plan = run.plan.as_weights() if same_batches else run.plan
     model = trainer.train(run.settings, run.split, plan, folder).model
     held_out = run.split.indices(VALIDATION) + run.split.indices(TEST)
-    if not (folder and (folder / "scores.csv").exists()):
+    if not (folder and _has_scores(folder, run.split, trainer.planner.rotates)):
         scores = trainer.subject.task(run.split, seed).score(model, held_out)
         if folder:
             write_table(folder / "scores.csv", scores)
@@ -78,3 +78,15 @@ def finish_run(
         scores = pd.read_csv(folder / "scores.csv").set_axis(held_out)
     images = run.split.images.loc[held_out].join(scores)
     return model, pd.DataFrame({"arm": run.arm, "fold": run.fold, "seed": seed, **images})
+
+
+def _has_scores(folder: Path, split: Split, computed_split: bool) -> bool:
+    """Whether the run's scores.csv, which names no images, is of the split's held-out images.
+
+    The checkpoint vouches for the training and validation parts. A split that the user gives can
+    still move images between the test part and the unused ones.
+    """
+    if not (folder / "scores.csv").exists() or (not computed_split and split.indices(UNUSED)):
+        return False
+    held_out = split.indices(VALIDATION) + split.indices(TEST)
+    return len(pd.read_csv(folder / "scores.csv")) == len(held_out)

@@ -49,6 +49,23 @@ def test_nothing_planted_shows_no_gain(root, capsys):
     assert "dB overall (within noise)" in capsys.readouterr().out
 
 
+def test_a_resumed_study_scores_the_images_that_are_now_in_the_test_part(root, tmp_path):
+    table = pd.read_csv(root / "split.csv")
+    folders = {side: root / "curve" / side for side in ("inputs", "targets", "data_dir")}
+    settings = {**folders, "split": tmp_path / "split.csv", "arms": "none", "seeds": 1}
+
+    def scores(workdir, unused):
+        table.assign(split=table["split"].mask(table.index == unused, "unused")).to_csv(
+            settings["split"], index=False
+        )
+        assert cardie("resampling_curves", tmp_path / workdir, **settings, steps=100) == 0
+        return pd.read_csv(tmp_path / workdir / "scores.csv")
+
+    scores("resumed", unused=0)
+    for unused in 1, None:
+        pd.testing.assert_frame_equal(scores("resumed", unused), scores(f"fresh{unused}", unused))
+
+
 def test_the_papers_protocol_trains_once_for_equal_epochs(lit_set, tmp_path):
     labels = [(p.name, p.name.startswith("moon")) for p in (lit_set / "inputs").iterdir()]
     pd.DataFrame(labels, columns=["image", "label"]).to_csv(arm := tmp_path / "a.csv", index=False)
