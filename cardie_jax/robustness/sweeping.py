@@ -38,13 +38,25 @@ class ScoredBatch(NamedTuple):
     reasons: list[str]
     """For each image, why it could not be used; empty if it could."""
     records: dict[Cell, CellScores]
+    """Each cell's arrays, with a row for each image that could be used."""
+
+    def after(self, saved: "ScoredBatch") -> "ScoredBatch":
+        """This batch with the `saved` cells, which have a row for every image."""
+        read = [not reason for reason in self.reasons]
+        earlier = {
+            cell: {field: values[read] for field, values in record.items()}
+            for cell, record in saved.records.items()
+            if any(read)
+        }
+        return ScoredBatch(self.reasons, earlier | self.records)
 
 
 class Store:
     """Keeps each batch in a file named after its images, and each cell there under `Grid.key`.
 
     A changed image, label, weight or router therefore never meets a stale score. Cells that the
-    workdir `reuse` holds are taken over.
+    workdir `reuse` holds are taken over. A batch with an unreadable image is not saved, since the
+    fault may pass while the file stays the same.
     """
 
     def __init__(
@@ -62,15 +74,18 @@ class Store:
         stamps = digest([(name, self._images.stamp(name)) for name in names])
         self._stamps[names[0]] = stamps
         taken = self._reused.get(stamps)
-        known = _unpack(taken | self._own.get(stamps), self._keys(names))
+        records = _unpack(taken | self._own.get(stamps), self._keys(names))
+        known = ScoredBatch([""] * len(names), records)
         if taken:
             self.save(names, known)
         return known
 
     def save(self, names: list[str], scored: ScoredBatch) -> None:
         """Adds to the file of a batch that has been loaded."""
+        if any(scored.reasons):
+            return
         keys, stamps = self._keys(names), self._stamps[names[0]]
-        arrays = self._own.get(stamps) | {"reasons": np.array(scored.reasons)}
+        arrays = self._own.get(stamps)
         for cell in filter(keys.get, scored.records):
             arrays |= {f"{keys[cell]}.{field}": v for field, v in scored.records[cell].items()}
         self._own.put(stamps, arrays)
@@ -80,13 +95,12 @@ class Store:
         return {cell: self._grid.key(cell, truths) for cell in self._grid.cells}
 
 
-def _unpack(arrays: dict[str, np.ndarray], keys: dict[Cell, str]) -> ScoredBatch:
+def _unpack(arrays: dict[str, np.ndarray], keys: dict[Cell, str]) -> dict[Cell, CellScores]:
     by_key: dict[str, CellScores] = defaultdict(dict)
     for name, array in arrays.items():
         key, _, field = name.partition(".")
         by_key[key][field] = array
-    records = {cell: by_key[key] for cell, key in keys.items() if key in by_key}
-    return ScoredBatch(list(map(str, arrays.get("reasons", []))), records)
+    return {cell: by_key[key] for cell, key in keys.items() if key in by_key}
 
 
 def run_sweep(
@@ -137,7 +151,7 @@ def score_grid(
     with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:
         for (number, _), new in zip(todo, map_shards(work, todo), strict=True):
             if is_lead():
-                done[number] = ScoredBatch(new.reasons, done[number].records | new.records)
+                done[number] = new.after(done[number])
                 store.save(batches[number], done[number])
     continue_on_lead()
     return _assemble(grid, images, done)

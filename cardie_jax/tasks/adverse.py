@@ -1,6 +1,7 @@
 """Measures what bad light and weather cost a classifier or detector, and which enhancer helps."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -65,7 +66,7 @@ class AdverseConfig(TaskWithResult[AdverseResult]):
         if router:
             grid.enhancers[ROUTER] = load_operator(router)
         whole, skipped = run_sweep(grid, images, self.sweep, workdir)
-        seen, warning = self._seen(images, whole)
+        seen, warning = self._seen(images, whole, grid.entries.values())
         apart = 0 < seen.sum() < len(seen)
         sweep = whole.subset(~seen) if apart else whole
         tables = sweep.tables(grid.families, skipped)
@@ -79,11 +80,14 @@ class AdverseConfig(TaskWithResult[AdverseResult]):
 
         return AdverseResult(sweep, tables).drawn_by(draw)
 
-    def _seen(self, images: LabelledSet, sweep: Sweep) -> tuple[np.ndarray, str]:
+    def _seen(
+        self, images: LabelledSet, sweep: Sweep, enhancers: Iterable[Any]
+    ) -> tuple[np.ndarray, str]:
         """The images whose scenes a model or an enhancer was fitted on, and a sentence on them."""
         from cardie_jax.data.trained_on import trained_on
 
-        entries = items(f"{self.sweep.models},{self.sweep.enhancers},{self.router}")
+        entries = items(f"{self.sweep.models},{self.router}")
+        entries += [str(entry) for entry in enhancers if isinstance(entry, str | Path)]
         runs = [as_path(e).parent if e.endswith(".json") else e for e in entries]
         names = {name for run in runs for name in trained_on(run, images.folder, sweep.names)}
         seen = np.isin(sweep.scenes, sweep.scenes[sweep.images["image"].isin(names)])

@@ -1,4 +1,6 @@
+import errno
 import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -126,6 +128,31 @@ def test_a_sweep_resumes_notices_changes_and_serves_route(tmp_path, network, sco
     assert scored == [4, 2, 6]
 
 
+def test_a_file_that_fails_to_open_once_is_skipped_only_in_that_run(tmp_path, network, monkeypatch):
+    inputs, read_bytes = class_folders(tmp_path / "in", 2), Path.read_bytes
+
+    def sweep(failing="", **changes):
+        def read(path):
+            if path.name == failing:
+                raise OSError(errno.EIO, "Input/output error")
+            return read_bytes(path)
+
+        monkeypatch.setattr(Path, "read_bytes", read)
+        return adverse(inputs, **network | changes, workdir=tmp_path / "run", overwrite=True)
+
+    assert sweep("red0.png").skipped["image"].tolist() == ["red/red0.png"]
+    with pytest.raises(UserError, match=r"red0\.png"):
+        sweep("red0.png", strict=True)
+    whole = sweep()
+    assert whole.skipped.empty and len(whole.images) == 6
+
+    wider = sweep("blue1.png", enhancers="equalize,auto_gamma")
+    assert wider.skipped["image"].tolist() == ["blue/blue1.png"]
+    for cell, record in whole.sweep.records.items():
+        expected = np.delete(record["pixel_mean"], 1)
+        np.testing.assert_array_equal(wider.sweep.records[cell]["pixel_mean"], expected)
+
+
 DETECTOR = """\
 model,family,condition,enhancer,map,images
 yolov5n,yolov5,original,none,28.5,8
@@ -247,3 +274,5 @@ def test_images_that_a_router_was_fitted_on_are_set_apart(folders, tmp_path):
     result = adverse(folders, **own, batch_size=4, router=tmp_path / "router.json")
     assert {*result.results["images"]} == {4}
     assert "the scenes of 8 images" in result.report().preface
+    named = adverse(folders, **own | {"enhancers": {"mine": tmp_path}}, batch_size=4)
+    assert {*named.results["images"]} == {4}
