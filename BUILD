@@ -135,15 +135,7 @@ py_library(
     srcs = glob(
         ["tests/**/*.py"],
         exclude = ["tests/**/test_*.py"],
-    ) + [
-        # Other tests use the fixtures of these.
-        "tests/data/test_trained_on.py",
-        "tests/files/test_colour_tags.py",
-        "tests/models/test_quality.py",
-        "tests/robustness/test_results.py",
-        "tests/test_advice.py",
-        "tests/training/test_stored_checkpoints.py",
-    ],
+    ),
     data = glob(
         [
             "*.md",

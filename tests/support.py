@@ -1,15 +1,18 @@
-"""Writes test files with libraries other than the product's."""
+"""Helpers of many tests. Files are written with libraries other than the product's."""
 
+import json
+import re
 from pathlib import Path
 
 import cv2
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 
 from cardie_jax.main import main
 
 ROUTER_V1 = Path(__file__).with_name("enhancing") / "router_v1.json"
+CHECKPOINTS_V2 = Path(__file__).with_name("training") / "checkpoints_v2"
 BRIEF = {"network": "hdrnet_tiny", "crop": 16, "steps": 10, "evaluations": 2}
 """Settings for a training run that only has to happen."""
 
@@ -51,3 +54,25 @@ def contents(folder):
     """The bytes of each file below `folder` that is not hidden, by its path."""
     files = {p.relative_to(folder).as_posix(): p for p in Path(folder).rglob("*") if p.is_file()}
     return {name: path.read_bytes() for name, path in files.items() if "/." not in f"/{name}"}
+
+
+def adobe_exif():
+    exif = Image.Exif()
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.ColorSpace: 65535, ExifTags.IFD.Interop: {1: "R03"}}
+    return exif
+
+
+def training_workdir(folder, parts, **config):
+    (folder / "checkpoints").mkdir(parents=True)
+    rows = "".join(f"{name},{part}\n" for name, part in parts.items())
+    (folder / "images.csv").write_text(f"image,part\n{rows}")
+    config = {name: str(value) for name, value in config.items()}
+    record = {"version": 1, "task": "TrainConfig", "config": config}
+    (folder / "cardie_run.json").write_text(json.dumps(record))
+    return folder
+
+
+def suggestions(message):
+    """The settings that the last clause of a message gives a value, in order."""
+    advice = message.rpartition(": ")[2]
+    return re.findall(r"(?<![\w.-])([a-z_]+)=([^\s,]*[^\s,.])", advice)

@@ -10,7 +10,7 @@ import pytest
 import cardie_jax
 from cardie_jax.harness.presets import load_config, presets
 from cardie_jax.harness.settings import settings_of
-from tests.support import BRIEF, save, scene
+from tests.support import BRIEF, save, scene, suggestions
 from tests.tasks.labelled import class_folders, tint_model
 
 PAIRS = {"inputs": "low", "targets": "high"}
@@ -78,12 +78,6 @@ def files(tmp_path_factory):
     rows = [f"{path.name},{1 + number // 4}" for number, path in enumerate(images)]
     (root / "from_one.csv").write_text("\n".join(["image,label", *rows]))
     return root
-
-
-def suggestions(message):
-    """The settings that the last clause of a message gives a value, in order."""
-    advice = message.rpartition(": ")[2]
-    return re.findall(r"(?<![\w.-])([a-z_]+)=([^\s,]*[^\s,.])", advice)
 
 
 @pytest.mark.parametrize("setting", MISTAKES)

@@ -1,22 +1,11 @@
-import json
 import shutil
 
 import pytest
 
 from cardie_jax.data.trained_on import trained_on
-from tests.support import ramp, save
+from tests.support import ramp, save, training_workdir
 
 PARTS = {"a.png": "train", "b.png": "validation", "c.png": "test"}
-
-
-def training_workdir(folder, parts, **config):
-    (folder / "checkpoints").mkdir(parents=True)
-    rows = "".join(f"{name},{part}\n" for name, part in parts.items())
-    (folder / "images.csv").write_text(f"image,part\n{rows}")
-    config = {name: str(value) for name, value in config.items()}
-    record = {"version": 1, "task": "TrainConfig", "config": config}
-    (folder / "cardie_run.json").write_text(json.dumps(record))
-    return folder
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from cardie_jax.imaging.operators.conditions import dark, fog
 from cardie_jax.imaging.operators.enhancers import equalize, retinex
 from cardie_jax.robustness.results import Cell
 from cardie_jax.robustness.router_fitting import BEST, learn_routing
-from tests.robustness.test_results import sweep_of
+from tests.robustness.sweeps import sweep_of
 from tests.support import ROUTER_V1
 
 

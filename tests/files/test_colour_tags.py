@@ -7,12 +7,12 @@ import numpy as np
 import pillow_heif
 import pytest
 import pyvips
-from PIL import ExifTags, Image, ImageCms, PngImagePlugin
+from PIL import Image, ImageCms, PngImagePlugin
 
 from cardie_jax import read_image
 from cardie_jax.files.decoders import UnreadableImage
 from cardie_jax.files.profiles import output_profile
-from tests.support import flat, save
+from tests.support import adobe_exif, flat, save
 
 P3 = np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]])
 BT2020 = np.array(
@@ -80,12 +80,6 @@ def test_hdr_is_refused_by_name(tmp_path, transfer, name):
     for path in [*paths, png(tmp_path, cICP=bytes([9, transfer, 0, 1]))]:
         with pytest.raises(UnreadableImage, match=name):
             read_image(path)
-
-
-def adobe_exif():
-    exif = Image.Exif()
-    exif[ExifTags.IFD.Exif] = {ExifTags.Base.ColorSpace: 65535, ExifTags.IFD.Interop: {1: "R03"}}
-    return exif
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.webp", "a.tif"])

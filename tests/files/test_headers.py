@@ -9,8 +9,7 @@ from PIL import ExifTags, Image
 from cardie_jax.files.decoders import decode
 from cardie_jax.files.encoding import encode_pages
 from cardie_jax.files.metadata import read_metadata
-from tests.files.test_colour_tags import adobe_exif
-from tests.support import flat
+from tests.support import adobe_exif, flat
 
 
 def jpeg(pixels, mode="RGB", **options):

@@ -12,7 +12,7 @@ from jaxtyping import TypeCheckError, jaxtyped
 
 import cardie_jax as cardie
 from cardie_jax.models.restoration.restorers import build_restorer
-from tests.models.test_quality import weights  # noqa: F401
+from tests.models.quality_weights import random_quality_weights
 from tests.support import save
 
 ON_THE_HOST = {"niqe", "noise_key", "read_image", "write_image", "restore"}
@@ -41,8 +41,13 @@ def checked(function):
     return jaxtyped(call, typechecker=beartype)
 
 
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    return random_quality_weights(tmp_path_factory.mktemp("w"))
+
+
 @pytest.fixture
-def arguments(tmp_path, weights, rng):  # noqa: F811
+def arguments(tmp_path, weights, rng):
     """Gives a function an argument by the name of each parameter, with distinct sizes."""
 
     def make(name, batch):

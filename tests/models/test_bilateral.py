@@ -4,19 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from cardie_jax.models.restoration.bilateral import (
-    cut_axis,
-    from_blocks,
-    slice_and_apply,
-    to_blocks,
-)
-
-
-def transform(grid, guide, images, length=4):
-    rows, columns = (cut_axis(guide.shape[i], grid.shape[i], length) for i in (1, 2))
-    guide, images = to_blocks(guide[..., None], rows, columns), to_blocks(images, rows, columns)
-    blocks = slice_and_apply(grid, guide[..., 0, :], images, rows, columns)
-    return from_blocks(blocks, rows, columns)
+from tests.models.bilateral_grids import arguments, transform
 
 
 def plain_loop(grid, guide, images):
@@ -31,11 +19,6 @@ def plain_loop(grid, guide, images):
             affine = grid[b, *np.clip(corner, 0, cells - 1)]
             result[b, y, x] += weight * (affine @ [*images[b, y, x], 1])
     return result
-
-
-def arguments(rng, height, width):
-    grid = rng.normal(size=(2, 3, 4, 8, 3, 4))
-    return grid, rng.random((2, height, width)), rng.random((2, height, width, 3))
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 9), (24, 32), (29, 13)])

@@ -1,7 +1,6 @@
 import jax
 import numpy as np
 import pytest
-import safetensors.numpy
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from scipy.ndimage import gaussian_filter
@@ -12,23 +11,12 @@ from cardie_jax import UserError
 from cardie_jax.models.quality import lpips as module
 from cardie_jax.models.quality.lpips import load_lpips, lpips, lpips_any_size
 from cardie_jax.models.quality.niqe import niqe
-
-ALEXNET = {0: (64, 3, 11), 3: (192, 64, 5), 6: (384, 192, 3), 8: (256, 384, 3), 10: (256, 256, 3)}
+from tests.models.quality_weights import ALEXNET, random_quality_weights
 
 
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
-    """Random weights in the makers' layouts, and the tensors."""
-    folder, rng, backbone, heads = tmp_path_factory.mktemp("w"), np.random.default_rng(0), {}, {}
-    for head, (index, (outputs, inputs, side)) in enumerate(ALEXNET.items()):
-        kernel = rng.normal(0, (2 / inputs) ** 0.5 / side, (outputs, inputs, side, side))
-        backbone[f"features.{index}.weight"] = kernel
-        backbone[f"features.{index}.bias"] = rng.normal(0, 0.1, outputs)
-        heads[f"lin{head}.model.1.weight"] = rng.random((1, outputs, 1, 1))
-    safetensors.numpy.save_file(backbone, folder / "alexnet-owt-7be5be79.pth")
-    safetensors.numpy.save_file(heads, folder / "alex.pth")
-    np.savez(folder / "niqe_pris_params", mu_pris_param=np.ones(36), cov_pris_param=np.eye(36))
-    return folder, backbone | heads
+    return random_quality_weights(tmp_path_factory.mktemp("w"))
 
 
 def plain_features(image, tensors):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.models.test_bilateral import arguments, transform
+from tests.models.bilateral_grids import arguments, transform
 from tests.models.weights import perturbed
 from tests.parity import torch_networks
 from tests.parity.torch_networks import assert_same_outputs_and_gradients

@@ -3,7 +3,7 @@ import pandas as pd
 
 from cardie_jax.report.adverse import adverse_page
 from cardie_jax.robustness.results import Cell
-from tests.robustness.test_results import sweep_of
+from tests.robustness.sweeps import sweep_of
 
 
 def findings(right, conditions=(), clusters="all"):

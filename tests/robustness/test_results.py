@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.stats
 from pycocotools.coco import COCO
@@ -7,14 +6,8 @@ from pycocotools.cocoeval import COCOeval
 
 from cardie_jax.analysis.detection import Found, Objects, soft_f1
 from cardie_jax.analysis.scenes import scene_folds
-from cardie_jax.robustness.results import Cell, Sweep
-
-
-def sweep_of(records, scenes, truths=None, clusters="all"):
-    scenes = np.arange(scenes) if isinstance(scenes, int) else scenes
-    names = list(map(str, range(len(scenes))))
-    images = pd.DataFrame({"image": names, "scene": scenes, "cluster": clusters})
-    return Sweep(images, truths or [0] * len(scenes), records)
+from cardie_jax.robustness.results import Cell
+from tests.robustness.sweeps import sweep_of
 
 
 def detections(rng, images):

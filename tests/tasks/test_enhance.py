@@ -17,8 +17,7 @@ from cardie_jax.imaging.operators.enhancers import clahe, equalize, retinex
 from cardie_jax.tasks.enhance import enhance
 from cardie_jax.training.known_light import KnownLight, light_of
 from tests.enhancing.looks import random_look
-from tests.files.test_colour_tags import adobe_exif
-from tests.support import ROUTER_V1, cardie, flat, save
+from tests.support import ROUTER_V1, adobe_exif, cardie, flat, save
 
 
 @pytest.mark.parametrize("operator", [reinhard, reinhard_devlin])

@@ -16,8 +16,7 @@ from cardie_jax.data import source
 from cardie_jax.evaluation import scoring
 from cardie_jax.report.paper_table import latex_table, markdown_table
 from cardie_jax.tasks.evaluate import evaluate
-from tests.data.test_trained_on import training_workdir
-from tests.support import cardie, flat, save, scene
+from tests.support import cardie, flat, save, scene, training_workdir
 
 COUNT = 6
 

@@ -9,9 +9,7 @@ import pytest
 
 import cardie_jax
 from cardie_jax.experiments import trainer
-from tests.support import save, scene
-from tests.test_advice import suggestions
-from tests.training.test_stored_checkpoints import FIXTURES_V2
+from tests.support import CHECKPOINTS_V2, save, scene, suggestions
 
 PAPER = {"preset": "resampling_tone_small", "protocol": "paper", "arms": "none"}
 MISTAKES = [
@@ -36,7 +34,7 @@ def root(tmp_path_factory):
     for i in range(8):
         save(root / f"high/{i}.png", photo := scene(rng))
         save(root / f"low/{i}.png", photo // 2)
-    shutil.unpack_archive(FIXTURES_V2 / "curves.zip", root)
+    shutil.unpack_archive(CHECKPOINTS_V2 / "curves.zip", root)
     return root
 
 

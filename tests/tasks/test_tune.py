@@ -9,7 +9,7 @@ from cardie_jax.robustness import rehearsal, tuning
 from cardie_jax.robustness.results import Cell
 from cardie_jax.tasks.adverse import adverse
 from cardie_jax.tasks.tune import tune
-from tests.robustness.test_results import sweep_of
+from tests.robustness.sweeps import sweep_of
 from tests.support import save, scene
 from tests.tasks.labelled import COLORS, tint_model
 

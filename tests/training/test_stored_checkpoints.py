@@ -30,10 +30,9 @@ from cardie_jax.training import loop
 from cardie_jax.training.checkpoints import Checkpoints, _by_name, load_model
 from cardie_jax.training.classification import load_classifier
 from cardie_jax.training.known_light import KnownLight
-from tests.support import cardie, ramp, save
+from tests.support import CHECKPOINTS_V2, cardie, ramp, save
 
 FIXTURES = Path(__file__).with_name("checkpoints_v1")
-FIXTURES_V2 = FIXTURES.with_name("checkpoints_v2")
 
 
 def write_checkpoint(workdir, pinned):
@@ -128,7 +127,7 @@ def test_a_real_run_of_release_0_1_gives_its_output_and_finishes_as_it_would_hav
 
 
 def test_a_run_of_version_2_gives_its_output_and_knows_its_light(tmp_path):
-    shutil.unpack_archive(FIXTURES_V2 / "curves.zip", tmp_path)
+    shutil.unpack_archive(CHECKPOINTS_V2 / "curves.zip", tmp_path)
     stored = np.load(tmp_path / "expected.npz")
     for network in "curves", "curves_denoise":
         output = restore(load_model(tmp_path / network), stored["photo"], dtype=np.float32)
