@@ -40,7 +40,7 @@ class Example(NamedTuple):
     views: Mapping[str | None, View]
 
 
-class Examples:
+class ExampleChooser:
     """Keeps each method's best and worst image so far, and the most disputed images.
 
     Args:

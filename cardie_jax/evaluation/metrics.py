@@ -13,7 +13,7 @@ from cardie_jax.imaging.measures.tiles import TILED_METRICS, Image, score_any_si
 
 
 class Metric(NamedTuple):
-    """How a metric is shown."""
+    """A metric's title, direction and convention."""
 
     title: str
     higher_is_better: bool

@@ -15,7 +15,7 @@ from cardie_jax.auditing.shards import label_source
 from cardie_jax.data.registration import register_pair
 from cardie_jax.data.source import Source
 from cardie_jax.errors import require
-from cardie_jax.evaluation.examples import TARGET, Example, Examples
+from cardie_jax.evaluation.examples import TARGET, Example, ExampleChooser
 from cardie_jax.evaluation.methods import INPUTS_METHOD, Method
 from cardie_jax.evaluation.metrics import METRICS, Scorer
 from cardie_jax.files.decoders import UnreadableImage
@@ -56,7 +56,7 @@ def score_methods(
     seen = set().union(*(method.trained_on for method in methods))
     shown = (set(names) - seen) or set(names)
     columns = [INPUTS_METHOD, *(method.name for method in methods)]
-    examples = Examples(columns[1:], METRICS[scorer.names[0]].sign)
+    examples = ExampleChooser(columns[1:], METRICS[scorer.names[0]].sign)
     scores: dict[str, np.ndarray] = {}
 
     def score(name: str) -> _Photos:

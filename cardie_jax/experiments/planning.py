@@ -35,7 +35,7 @@ from cardie_jax.files.tables import join_rows, read_table
 from cardie_jax.harness.settings import Settings, group, path_field
 from cardie_jax.wording import count
 
-Views = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
+ViewReader = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
 """Gives an image by its index, followed by its target if it has one."""
 
 RULES = 2
@@ -106,7 +106,7 @@ class Split(NamedTuple):
 
 
 class Planner:
-    """Splits and resamples one set, in as many ways as it is asked to.
+    """Measures one set once, and gives its splits and resampling plans.
 
     Args:
         table: Each image's name (`image`), and the `split` that the set itself puts it in.
@@ -119,7 +119,7 @@ class Planner:
     """
 
     def __init__(
-        self, table: pd.DataFrame, views: Views, settings: PlanSettings, rules: int = RULES
+        self, table: pd.DataFrame, views: ViewReader, settings: PlanSettings, rules: int = RULES
     ) -> None:
         self._table, self._views, self._settings, self._rules = table, views, settings, rules
         self.split_name = self._resolve(settings.split)
@@ -143,9 +143,9 @@ class Planner:
         """Whether each fold has another test part."""
         return self.split_name in ("scenes", "random")
 
-    def split(self, fold: int = 0, parts: Parts | None = None) -> Split:
-        """Holds out a test part, or takes a resumed run's `parts`, then clusters the rest."""
-        parts = self._parts(fold) if parts is None else parts
+    def split(self, fold: int = 0) -> Split:
+        """Holds out a test and a validation part, and clusters the training part."""
+        parts = self._parts(fold)
         training = self._scan(np.flatnonzero(parts == TRAIN).tolist())
         profile = self._profile(training)
         clusters = profile.label_measured(self._measured)

@@ -79,7 +79,7 @@ class Workdir:
         return self.root / STAGING / name
 
     def cache(self, name: str) -> Cache:
-        """A place for work that is checked before it is reused, whatever the config."""
+        """A cache in the workdir. Its entries outlast a change of config."""
         cache = Cache(self.root / ".cache" / name)
         cache.drop_outdated()
         return cache
@@ -92,7 +92,7 @@ class Workdir:
 
     @property
     def notes(self) -> list[str]:
-        """What the user should know about the folder after the run."""
+        """Notices about the folder, to print after the run."""
         if not self._outputs.set_aside:
             return []
         return [

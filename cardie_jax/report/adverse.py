@@ -6,7 +6,7 @@ import pandas as pd
 
 from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.imaging.operators.conditions import CONDITIONS
-from cardie_jax.report.adverse_pictures import Example, detections, example_grid
+from cardie_jax.report.adverse_pictures import SweepExample, detections, example_grid
 from cardie_jax.report.adverse_plots import change_plots, pixel_plot
 from cardie_jax.report.formatting import (
     cluster_key,
@@ -58,7 +58,7 @@ def standings(tables: SweepTables) -> list[Standing]:
 
 def adverse_page(
     tables: SweepTables,
-    examples: Sequence[Example],
+    examples: Sequence[SweepExample],
     guessing: Collection[str] = (),
     others: Sequence[pd.DataFrame] = (),
     trained: SweepTables | None = None,
@@ -104,7 +104,7 @@ def points(change: Estimate) -> str:
 
 
 def chance_finding(model: Standing) -> str:
-    """The likely causes of a score that guessing would reach."""
+    """A finding that the model scores at chance, with the likely causes."""
     return (
         f"{model.model} has a {model.metric} of {model.scores.loc[ORIGINAL, NONE]:.1f}% on the "
         "original images, which is no better than chance, so no advice follows. Most likely the "

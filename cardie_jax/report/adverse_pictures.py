@@ -26,24 +26,24 @@ _SMALL, _LARGE = 188, 460
 _PHOTOS = 2
 
 
-class Version(NamedTuple):
+class CellPhoto(NamedTuple):
     """A photo as a model saw it in one cell, and its row of that cell's record."""
 
     pixels: Float[np.ndarray, "h w 3"]
     record: CellScores
 
 
-class Example(NamedTuple):
+class SweepExample(NamedTuple):
     """A photo's versions. `size` is its height and width before any stretch."""
 
     name: str
     size: tuple[int, ...] | None
-    versions: dict[Cell, Version]
+    versions: dict[Cell, CellPhoto]
     classes: Sequence[str]
     truth: Any
 
 
-def sweep_examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[Example]:
+def sweep_examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[SweepExample]:
     """Evenly spaced photos in every cell of the first model."""
     cells = [cell for cell in grid.cells if cell.model == grid.cells[0].model]
     chosen = centres(len(sweep.truths), min(_PHOTOS, len(sweep.truths)))
@@ -52,24 +52,24 @@ def sweep_examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[Exam
 
 def example(
     grid: "Grid", images: LabelledSet, sweep: Sweep, index: int, cells: Sequence[Cell]
-) -> Example:
+) -> SweepExample:
     """The photo at `index` of a sweep, in `cells` of one model."""
     name, framing = sweep.names[index], grid.models[cells[0].model].framing
     framed = frame(photo := images.read(name), framing)
     left, top, width, height = framed.windows[0]
     rows, columns = slice(max(top, 0), top + height), slice(max(left, 0), left + width)
     versions = {
-        cell: Version(
+        cell: CellPhoto(
             np.asarray(pixels)[0, rows, columns],
             {field: values[index] for field, values in sweep.records[cell].items()},
         )
         for [cell], pixels in grid.versions(framed, [name], cells)
     }
     size = None if framing.fit == "crop" else photo.shape[:2]
-    return Example(name, size, versions, images.labels.classes, sweep.truths[index])
+    return SweepExample(name, size, versions, images.labels.classes, sweep.truths[index])
 
 
-def example_grid(example: Example) -> Gallery:
+def example_grid(example: SweepExample) -> Gallery:
     """A row for each enhancer and a column for each condition, with the model's answers drawn."""
     rows: dict[str, list] = {}
     for cell, version in example.versions.items():
@@ -81,7 +81,7 @@ def example_grid(example: Example) -> Gallery:
     return Gallery(example.name, caption, rows)
 
 
-def before_and_after(example: Example) -> Gallery:
+def before_and_after(example: SweepExample) -> Gallery:
     """A photo's versions side by side, large enough to read the names of its boxes."""
     pictures = []
     for cell, version in example.versions.items():
@@ -92,13 +92,13 @@ def before_and_after(example: Example) -> Gallery:
     return Gallery(example.name, caption, {"": pictures})
 
 
-def _legend(model: str, version: Version) -> str:
+def _legend(model: str, version: CellPhoto) -> str:
     if "rank" in version.record:
         return f"Numbers are the rank that {model} gives the true class."
     return f"Blue boxes are the labels, and {model} scores the orange ones above {SHOWN_SCORE}."
 
 
-def detections(examples: Sequence[Example]) -> list[Gallery]:
+def detections(examples: Sequence[SweepExample]) -> list[Gallery]:
     """The original photos with named boxes, if the model is a detector."""
     originals = [(example, next(iter(example.versions.values()))) for example in examples]
     drawn = [(e.name, _annotated(e, v, _LARGE, True)) for e, v in originals if "boxes" in v.record]
@@ -106,7 +106,9 @@ def detections(examples: Sequence[Example]) -> list[Gallery]:
     return [Gallery("Detections", "on the original photos", {"": pictures})] if drawn else []
 
 
-def _annotated(example: Example, version: Version, side: int, named: bool = False) -> np.ndarray:
+def _annotated(
+    example: SweepExample, version: CellPhoto, side: int, named: bool = False
+) -> np.ndarray:
     sides = np.array(example.size or version.pixels.shape[:2])[::-1]
     size = tuple(np.rint(side * np.maximum(sides / sides.max(), 0.4)).astype(int).tolist())
     image = Image.fromarray(as_dtype(version.pixels.clip(0, 1), np.uint8)).resize(size)

@@ -26,7 +26,7 @@ def interval(estimate: Estimate | None, spec: str = "z.2f") -> str:
 
 
 def cluster_key(names: Iterable[str]) -> str:
-    """How to read the names of clusters of images."""
+    """A sentence that explains the names of the clusters."""
     if any(name.startswith("x") for name in names):
         return "Each cluster is named after its gain: x4-warmer gets 4 times brighter, most in red."
     return (

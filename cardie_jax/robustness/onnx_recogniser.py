@@ -26,7 +26,7 @@ class OnnxRecogniser:
 
     Attributes:
         size: The height and width that the graph fixes; None if it fixes none.
-        usual_size: Those in Ultralytics' metadata, if it has any.
+        usual_size: The height and width in Ultralytics' metadata, if it has any.
         classes: The names in Ultralytics' metadata; empty if it has none.
         fingerprint: A digest of the file.
         nms_iou: The overlap at which YOLOv5's makers suppress, once a result has had that layout.

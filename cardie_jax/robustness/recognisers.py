@@ -36,7 +36,7 @@ _SCALINGS = [
 ]
 """The usual values of `mean` and `std` for a classifier that does not scale its own input."""
 _DETECTIONS = 100
-"""The most for an image, as COCO's rules have it."""
+"""The most detections kept for an image, as in COCO's rules."""
 
 
 @dataclasses.dataclass(frozen=True)

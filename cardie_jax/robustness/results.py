@@ -111,7 +111,7 @@ class Sweep:
         return [Found(*row) for row in zip(*columns, strict=True)]
 
     def rewards(self, cell: Cell) -> Float[np.ndarray, " n"]:
-        """How well each image went, from 0 to 1: far less noisy than right or wrong."""
+        """Each image's probability of the true class, or soft F1: less noisy than hits."""
         if "probability" in self.records[cell]:
             return self.records[cell]["probability"]
         return np.array(list(map(soft_f1, self.truths, self.found(cell))))

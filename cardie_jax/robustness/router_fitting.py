@@ -17,7 +17,7 @@ BEST = "best_per_condition"
 
 
 class Routing(NamedTuple):
-    """A router, and how well its way of fitting does."""
+    """A router, and the cross-validated scores of its fitting."""
 
     router: Router
     """Fitted on every image if `gain` is clearly above zero, and otherwise the rule `none`."""

@@ -69,7 +69,7 @@ class InferenceSettings:
 
     @property
     def caveat(self) -> str:
-        """What a reader of the scores has to know about this protocol."""
+        """A warning for the report if batch statistics are used; otherwise empty."""
         return self.batch_statistics * (
             "Batch normalisation used each batch's own statistics, as in Sanderson and Hasan's "
             "code. That hides darkness and fog from a CNN, and a deployed model does not do it."

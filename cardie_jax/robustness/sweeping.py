@@ -51,7 +51,7 @@ class ScoredBatch(NamedTuple):
         return ScoredBatch(self.reasons, earlier | self.records)
 
 
-class Store:
+class BatchCache:
     """Keeps each batch in a file named after its images, and each cell there under `Grid.key`.
 
     A changed image, label, weight or router therefore never meets a stale score. Cells that the
@@ -133,11 +133,11 @@ def score_grid(
 ) -> tuple[list[str], dict[Cell, CellScores], list[Skipped]]:
     """The images that could be read, each cell's record of them, and the images that could not."""
     batches = list(batched(images.names, settings.inference.batch_size))
-    store = Store(grid, images, workdir, settings.reuse)
+    cache = BatchCache(grid, images, workdir, settings.reuse)
     done: list[ScoredBatch] = []
 
     def plan() -> list[tuple[int, list[Cell]]]:
-        done.extend(map(store.load, batches))
+        done.extend(map(cache.load, batches))
         missing = [[cell for cell in grid.cells if cell not in known.records] for known in done]
         return [(number, cells) for number, cells in enumerate(missing) if cells]
 
@@ -152,7 +152,7 @@ def score_grid(
         for (number, _), new in zip(todo, map_shards(work, todo), strict=True):
             if is_lead():
                 done[number] = new.after(done[number])
-                store.save(batches[number], done[number])
+                cache.save(batches[number], done[number])
     continue_on_lead()
     return _assemble(grid, images, done)
 

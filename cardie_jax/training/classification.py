@@ -116,7 +116,7 @@ class Classification:
         identity: Mapping[str, Any],
         **columns: ArrayLike,
     ) -> Problem:
-        """The problem for `train`. `identity` describes the images and the classes."""
+        """The problem for `run_training`. `identity` describes the images and the classes."""
         stream = Stream(
             self, repeats, self.crops, seed, label=self.labels.astype(np.int32), **columns
         )

@@ -27,7 +27,7 @@ from cardie_jax.training.step import Batch, replicate, scatter
 _CUT_TOGETHER = 8
 """Batches that share the cost of one call to the device."""
 _MAX_PIXELS = 2**31 - 1
-"""What an int32 can address."""
+"""The most pixels that an int32 can address."""
 
 
 class Resident(NamedTuple):

@@ -132,7 +132,7 @@ def _optimizer(s: TrainSettings, steps: int) -> Optimizer:
 
 
 def _identity(problem: Problem, settings: TrainSettings) -> dict[str, Any]:
-    """The problem speaks for `init` and `layers`, by the weights and the loss that they lead to."""
+    """The settings and the problem's identity, which already covers `init` and `layers`."""
     names = [field.name for field in dataclasses.fields(TrainSettings)]
     own = {name: getattr(settings, name) for name in names if name not in ("init", "layers")}
     own["network"] = network_name(settings.network)
