@@ -79,7 +79,7 @@ class Workdir:
         return self.root / STAGING / name
 
     def cache(self, name: str) -> Cache:
-        """A place for work that is checked before it is reused, whatever the config."""
+        """A cache in the workdir. Its entries outlast a change of config."""
         cache = Cache(self.root / ".cache" / name)
         cache.drop_outdated()
         return cache
@@ -92,7 +92,7 @@ class Workdir:
 
     @property
     def notes(self) -> list[str]:
-        """What the user should know about the folder after the run."""
+        """Notices about the folder, to print after the run."""
         if not self._outputs.set_aside:
             return []
         return [
@@ -195,13 +195,6 @@ class Workdir:
         same_command = self._previous["task"] == type(self._task).__name__
         unchanged = setting.equals(self._previous["config"].get(setting.name))
         return not unchanged and (not same_command or "checkpoints" in earlier)
-
-
-def optional_workdir(
-    root: str | Path | None, task: Task, overwrite: bool
-) -> contextlib.AbstractContextManager[Workdir | None]:
-    """The workdir of a call from Python, which writes nothing unless it is given a `root`."""
-    return contextlib.nullcontext() if root is None else Workdir(root, task, overwrite=overwrite)
 
 
 @contextlib.contextmanager
