@@ -186,10 +186,10 @@ def _number(element: ElementTree.Element, path: str) -> float:
 
 
 def _size_of(image: Path | None) -> list[float]:
-    """For annotation tools that leave the size at 0."""
+    """The width and height with any black bars, for annotation tools that leave them at 0."""
     try:
         if image:
-            return [*read_photo(image, sample=True).size[::-1]]
+            return [*read_photo(image).size[::-1]]
     except UnreadableImage:
         pass
     raise ValueError("it gives no size, and its image cannot be read")

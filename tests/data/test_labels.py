@@ -165,6 +165,13 @@ def test_a_box_a_polygon_and_backgrounds_in_yolo_and_voc(tmp_path, inputs, label
     assert boxes_by_image(labels_of(tmp_path, inputs, labels)) == expected
 
 
+def test_a_voc_file_without_a_size_is_measured_with_the_photos_bars(tmp_path):
+    save(tmp_path / "images/a.png", np.pad(flat(90, (32, 64)), ((8, 8), (0, 0), (0, 0))))
+    write(tmp_path, {"Annotations/a.xml": voc("person", size="")})
+    labels = labels_of(tmp_path, "images", "Annotations")
+    assert boxes_by_image(labels) == {"a.png": [("person", CORNERS)]}
+
+
 @pytest.mark.parametrize("inputs", ["valid/images", "valid", "."])
 def test_roboflows_yolo_layout(tmp_path, inputs):
     names = "val: ../valid/images\nnc: 2\nnames: ['1.10', car]\n"
