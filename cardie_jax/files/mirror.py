@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import tempfile
 import threading
 import time
@@ -26,7 +27,8 @@ SECONDS_BETWEEN_PUSHES = 30.0
 LAST_PUSH_WAITS = 2.0, 10.0, 30.0
 """The seconds to wait before each new try of a run's last push."""
 _VERSION = 1
-_UNFINISHED = (".partial", "orbax-checkpoint-tmp")
+_UNFINISHED = re.compile(r"(^|/)(\.[^/]*)?\.partial(/|$)|orbax-checkpoint-tmp")
+"""Hidden files and folders whose names end in .partial, and checkpoints still being written."""
 _UNSAVED = ".unsaved.partial"
 """Marks a copy that may be ahead of object storage, and holds the manifests it has seen there."""
 
@@ -165,9 +167,7 @@ class Mirror:
         files = {
             p.relative_to(self.local).as_posix(): p for p in self.local.rglob("*") if not p.is_dir()
         }
-        whole = {
-            n: p.stat() for n, p in files.items() if not any(mark in n for mark in _UNFINISHED)
-        }
+        whole = {n: p.stat() for n, p in files.items() if not _UNFINISHED.search(n)}
         return {name: [status.st_size, status.st_mtime_ns] for name, status in whole.items()}
 
     def _read_manifest(self) -> Versions:

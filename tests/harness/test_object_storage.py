@@ -104,6 +104,17 @@ def test_a_push_that_is_cut_short_leaves_the_last_whole_state(
     assert files(Mirror(as_path(bucket) / "run")) == ["1", "1/a", "1/b"]
 
 
+def test_only_unfinished_files_are_left_out_of_a_push(storage, bucket):
+    mirror, whole = Mirror(as_path(bucket)), ["images/a.partial.png", "images/b.partial/c.png"]
+    unfinished = ".partial/a.png", "images/.1f.partial", "checkpoints/2.orbax-checkpoint-tmp/a"
+    for name in (*whole, *unfinished):
+        (mirror.local / name).parent.mkdir(parents=True, exist_ok=True)
+        (mirror.local / name).touch()
+    mirror.push()
+    storage.invalidate_cache()
+    assert storage.find(bucket) == [f"{bucket[5:]}/{name}" for name in (MANIFEST, *whole)]
+
+
 def outage(*_, **__):
     raise EndpointConnectionError(endpoint_url="the test's server")
 
