@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Shaped
 
-from cardie_jax.enhancing.operators import Operator
+from cardie_jax.enhancing.adapters import NoiseOperator, Operator
 from cardie_jax.files.decoders import decode_pages, is_video, read_bytes
 from cardie_jax.files.encoding import Page, encode_pages, writable_suffix
 from cardie_jax.files.metadata import read_metadata
 from cardie_jax.files.reading import Photo, to_photo
 from cardie_jax.imaging.color import LUMA
 from cardie_jax.imaging.picture import bounding_box, crop_to_picture
-
-_NOISES = "noise", "noise_harder"
 
 
 class EnhancedFile(NamedTuple):
@@ -65,7 +63,7 @@ def enhance_photo(operator: Operator, photo: Photo, name: str) -> Page:
         result = whole
     if photo.grey:
         # A weighted mean of the channels would average a third of their separate noise away.
-        result = result[..., 1:2] if operator.name in _NOISES else _luma(result)
+        result = result[..., 1:2] if isinstance(operator, NoiseOperator) else _luma(result)
     return result if photo.alpha is None else np.dstack([result, photo.alpha])
 
 

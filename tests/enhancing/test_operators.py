@@ -9,7 +9,9 @@ import pytest
 import cardie_jax as cardie
 from cardie_jax.enhancing.onnx_conversion import to_onnx
 from cardie_jax.enhancing.operators import load_operator
+from cardie_jax.enhancing.photo_files import enhance_photo
 from cardie_jax.errors import UserError
+from cardie_jax.files.reading import Photo
 from cardie_jax.imaging.operators import noise, patches
 from tests.enhancing.looks import random_look
 from tests.support import ROUTER_V1
@@ -140,3 +142,11 @@ def test_a_setting_may_name_code_but_a_router_file_may_not(tmp_path, small):
     (tmp_path / "router.json").write_text(json.dumps(router))
     with pytest.raises(UserError, match="is unknown"):
         load_operator(tmp_path)
+
+
+def test_a_grey_photo_gets_the_luminance_of_a_users_operator_whatever_its_name():
+    def noise(images):
+        return images * np.uint8([1, 0, 1])
+
+    photo = Photo(np.full((2, 2, 3), 100, np.uint8), (2, 2), False, grey=True)
+    np.testing.assert_array_equal(enhance_photo(load_operator(noise), photo, "a.png"), 41)
