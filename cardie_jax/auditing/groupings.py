@@ -18,7 +18,7 @@ from cardie_jax.imaging.hue import COLORS
 from cardie_jax.imaging.measures.naka_rushton import plausible
 
 MAX_CATEGORIES = 500
-_BOOKKEEPING = re.compile(r"|unnamed.*|(.*_)?(id|idx|index)|labels?|clusters?|repeats|target")
+_BOOKKEEPING = re.compile(r"unnamed.*|(.*_)?(id|idx|index)|labels?|clusters?|repeats|target")
 _AUTHORS_TITLES = dict(zip(("low_lum", "avg_lum", "high_lum"), LUMINOSITIES, strict=True))
 _FIT_TITLES = {"gamma": ("gamma", "γ", "a"), "mu": ("mu", "μ", "b"), "delta_variance": ()}
 
@@ -68,8 +68,7 @@ def read_fits(table: CsvTable, names: Iterable[str], folder: Path | None = None)
 def _descriptor_columns(table: CsvTable) -> list[str]:
     if table.find("median_luminance") and table.find("luminosity"):  # An audit's images.csv.
         return ["luminosity", *filter(table.find, COLORS)]
-    names = table.name_column
-    return [name for name in table.cells if name != names and not _BOOKKEEPING.fullmatch(name)]
+    return [name for name in table.value_columns if not _BOOKKEEPING.fullmatch(name)]
 
 
 def _descriptor(table: CsvTable, column: str) -> pd.DataFrame:
@@ -107,11 +106,8 @@ def read_groupings(
     title = f"{table.path.stem}:{chosen}".removesuffix(":")
     columns = chosen.split("+") if chosen else _default_columns(table)
     if len(columns) > 1:
-        return [
-            clustered(
-                title, join_rows(names, table, read_descriptors(table, columns), folder), search
-            )
-        ]
+        descriptors = join_rows(names, table, read_descriptors(table, columns), folder)
+        return [clustered(title, descriptors, search)]
     column = table.column(columns[0])
     if column == "attributes":
         lists = join_rows(names, table, table.cells[[column]], folder)[column]
@@ -165,7 +161,7 @@ def _default_columns(table: CsvTable) -> list[str]:
 
 def label_column(table: CsvTable, *titles: str) -> str:
     """The table's only column beside the images' names, or the first with one of `titles`."""
-    others = [name for name in table.cells if name and name != table.name_column]
+    others = table.value_columns
     if column := others[0] if len(others) == 1 else table.find(*titles):
         return column
     raise UserError(

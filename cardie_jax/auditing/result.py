@@ -15,6 +15,7 @@ from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.naming import LUMINOSITIES, OTHER
 from cardie_jax.auditing.profile import Cluster, Profile
 from cardie_jax.auditing.relevance import Grouping, Relevance
+from cardie_jax.files.listing import skipped_table
 
 _SAME_TONE = 0.05
 
@@ -45,9 +46,7 @@ class AuditResult:
     """The search; None for operator-aware clusters, or if `reused`."""
     reused: bool
     """Whether a saved profile gave the labels."""
-    skipped: pd.DataFrame = dataclasses.field(
-        default_factory=lambda: pd.DataFrame(columns=["image", "reason"])
-    )
+    skipped: pd.DataFrame = dataclasses.field(default_factory=lambda: skipped_table([]))
     measurements: Measurements | None = None
     links: Links | None = None
     """The overlaps that joined images into scenes."""

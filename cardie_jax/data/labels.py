@@ -157,7 +157,7 @@ def _class_list(path: Path) -> CsvTable | None:
 
 
 def _from_table(table: CsvTable, names: Sequence[str], inputs: Path | None) -> Labels:
-    others = [title for title in table.cells if title and title != table.name_column]
+    others = table.value_columns
     column = others[0] if len(others) == 1 else table.column(*_LABEL_TITLES, _KAGGLE_TITLE)
     _refuse_thousands(table, column)
     # ImageNet's lists follow a WordNet id with its boxes or its words.

@@ -139,12 +139,12 @@ def _find(settings: DatasetSettings, *places: str) -> Path:
 
 
 def _fivek_targets(settings: DatasetSettings, expert: str) -> Path:
+    if settings.targets:
+        return as_path(settings.targets)
     root = as_path(settings.inputs)
-    folders = [root / f"img/tiff16_{expert}", root / f"tiff16_{expert}"]
-    for folder in (
-        [as_path(settings.targets)] if settings.targets else (f for f in folders if f.is_dir())
-    ):
-        return folder
+    for folder in root / f"img/tiff16_{expert}", root / f"tiff16_{expert}":
+        if folder.is_dir():
+            return folder
     raise UserError(
         f"dataset=fivek found no tiff16_{expert} in {root}. The expert's TIFFs are not in FiveK's "
         "archive, but a separate download: set targets to their folder."

@@ -205,4 +205,6 @@ def _with_pixels(photo: Photo, pixels: Shaped[np.ndarray, "h w 3"]) -> Photo:
     """The photo after registration; if that moved it, its bars are found again."""
     if np.array_equal(pixels, photo.pixels):
         return photo
-    return photo._replace(pixels=pixels, mask=picture_mask(pixels), alpha=None)
+    return photo._replace(
+        pixels=pixels, size=pixels.shape[:2], mask=picture_mask(pixels), alpha=None
+    )

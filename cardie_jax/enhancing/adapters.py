@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Shaped, UInt8, UInt32
+from jaxtyping import Array, Float, Shaped, UInt8, UInt32
 
 from cardie_jax.enhancing.look import Look
 from cardie_jax.enhancing.router import Router
@@ -23,12 +23,10 @@ from cardie_jax.imaging.measures.features import sample_features
 from cardie_jax.imaging.operators.enhancers import NONE
 from cardie_jax.imaging.operators.noise import add_photo_noise, noise_key
 from cardie_jax.imaging.operators.patches import Decision, Enhancer, HostPatches, Patch
-from cardie_jax.imaging.picture import bounding_box
+from cardie_jax.imaging.picture import PictureMask, bounding_box
 from cardie_jax.imaging.sampling import bucket, pad_to, pick_sample
 
 Image: TypeAlias = Shaped[np.ndarray, "h w 3"]
-Picture: TypeAlias = Bool[np.ndarray, "h w"] | None
-"""True on the picture, and False on bars and transparent pixels. None marks every pixel."""
 Batch: TypeAlias = Float[Array, "batch h w 3"]
 
 MAX_WHOLE_PIXELS = 64_000_000
@@ -58,16 +56,16 @@ class Operator:
         self.name, self.fingerprint = name, fingerprint
         self.choices: dict[str, str] = {}
 
-    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+    def __call__(self, image: Image, *, name: str = "", mask: PictureMask = None) -> Image:
         """The result for one photo of any size. Random operators are seeded by its `name`."""
         return self.render(self.decide(image, mask=mask), image, name=name, mask=mask)
 
-    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+    def decide(self, image: Image, *, mask: PictureMask = None) -> Decision:
         """The statistics that the operator adapts to. They can be averaged over video frames."""
         return ()
 
     def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+        self, decision: Decision, image: Image, *, name: str = "", mask: PictureMask = None
     ) -> Image:
         """Applies a decision, or a weighted mean of decisions, to a photo."""
         raise NotImplementedError
@@ -108,13 +106,15 @@ class StagedOperator(Operator):
         self.graph = self._enhancer = enhancer
         self.pointwise, self.adaptive = enhancer.pointwise, enhancer.adaptive
 
-    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+    def __call__(self, image: Image, *, name: str = "", mask: PictureMask = None) -> Image:
         return self._enhancer.apply(HostPatches(image, mask, self._enhancer.reach))
 
-    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+    def decide(self, image: Image, *, mask: PictureMask = None) -> Decision:
         return jax.device_get(self._enhancer.decide(HostPatches(image, mask, self._enhancer.reach)))
 
-    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+    def render(
+        self, decision: Decision, image: Image, *, mask: PictureMask = None, **_: Any
+    ) -> Image:
         patches = HostPatches(image, mask, self._enhancer.reach)
         return np.asarray(self._enhancer.render(decision, patches))
 
@@ -137,11 +137,11 @@ class RouterOperator(Operator):
         if len(graphs) == len(router.others):
             self.graph = dataclasses.replace(router, others=graphs)
 
-    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+    def __call__(self, image: Image, *, name: str = "", mask: PictureMask = None) -> Image:
         self.choices[name] = choice = self._choose(image, mask)
         return self._options[choice](image, name=name, mask=mask)
 
-    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+    def decide(self, image: Image, *, mask: PictureMask = None) -> Decision:
         choice = self._choose(image, mask)
         return {
             name: (np.float32(name == choice), option.decide(image, mask=mask))
@@ -149,7 +149,7 @@ class RouterOperator(Operator):
         }
 
     def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+        self, decision: Decision, image: Image, *, name: str = "", mask: PictureMask = None
     ) -> Image:
         # A smaller weight cannot move a pixel by half a level.
         weights = {option: weight for option, (weight, _) in decision.items() if weight > 1 / 512}
@@ -165,7 +165,7 @@ class RouterOperator(Operator):
             return super().batch(images, mask, names)
         return convert(self._batch(images, mask=mask), np.float32)
 
-    def _choose(self, image: Image, mask: Picture) -> str:
+    def _choose(self, image: Image, mask: PictureMask) -> str:
         return str(self._router.name_choices(np.asarray(sample_features(pick_sample(image, mask)))))
 
 
@@ -178,21 +178,23 @@ class LookOperator(Operator):
         self.pointwise, self.adaptive = look.pointwise, look.adaptive
         self.fitted_size = None if look.pointwise else look.size
 
-    def __call__(self, image: Image, *, name: str = "", mask: Picture = None) -> Image:
+    def __call__(self, image: Image, *, name: str = "", mask: PictureMask = None) -> Image:
         return self._compute(self.decide(image, mask=mask), image, mask)
 
-    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+    def decide(self, image: Image, *, mask: PictureMask = None) -> Decision:
         step = math.ceil(math.sqrt(image.size / 3 / _LARGE))
         step = step if self.adaptive else max(image.shape)
         picked = _padded(image[::step, ::step], None if mask is None else mask[::step, ::step])
         return jax.device_get(_decide(self._look, *picked))
 
-    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+    def render(
+        self, decision: Decision, image: Image, *, mask: PictureMask = None, **_: Any
+    ) -> Image:
         if self.adaptive or image.dtype != np.uint8:
             return self._compute(decision, image, mask)
         return HostPatches(image, mask, None).map(_look_up_color, self._every_color)
 
-    def _compute(self, decision: Decision, image: Image, mask: Picture) -> Image:
+    def _compute(self, decision: Decision, image: Image, mask: PictureMask) -> Image:
         patches = HostPatches(image, mask, self._look.reach or None)
         return patches.map(render_patch, self._look, decision)
 
@@ -232,7 +234,7 @@ class FunctionOperator(Operator):
             self.graph = lambda images: function(convert(images, np.uint8))
 
     def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+        self, decision: Decision, image: Image, *, name: str = "", mask: PictureMask = None
     ) -> Image:
         height, width = image.shape[:2]
         _check_size(self.name, image, self._limit)
@@ -272,7 +274,7 @@ class NoiseOperator(Operator):
         self._seed, self._harder = seed, harder
 
     def render(
-        self, decision: Decision, image: Image, *, name: str = "", mask: Picture = None
+        self, decision: Decision, image: Image, *, name: str = "", mask: PictureMask = None
     ) -> Image:
         harder = self._harder is None or name in self._harder
         noisy = add_photo_noise(noise_key(self._seed, name), image, harder)
@@ -286,7 +288,9 @@ class OnnxOperator(Operator):
         super().__init__(name, fingerprint)
         self._model, self._turn = model, threading.Lock()
 
-    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+    def render(
+        self, decision: Decision, image: Image, *, mask: PictureMask = None, **_: Any
+    ) -> Image:
         _check_size(self.name, image, MAX_WHOLE_PIXELS)
         top = white(image.dtype)
         with self._turn:
@@ -327,14 +331,14 @@ def _look_up_color(patch: Patch, table: UInt32[Array, " 256**3"]) -> UInt8[Array
     return (words[..., None] >> np.array([0, 8, 16], np.uint32)).astype(jnp.uint8)
 
 
-def _padded(image: Image, mask: Picture) -> tuple[np.ndarray, np.ndarray]:
+def _padded(image: Image, mask: PictureMask) -> tuple[np.ndarray, np.ndarray]:
     """A batch of one at one of a few sizes, so that few shapes compile, and its mask."""
     sides = [bucket(side, 256 if min(image.shape[:2]) > 16 else 16) for side in image.shape[:2]]
     mask = np.ones(image.shape[:2], bool) if mask is None else mask
     return pad_to(image, *sides)[None], pad_to(mask, *sides)[None]
 
 
-def _keep_outside(result: Image, image: Image, mask: Picture) -> Image:
+def _keep_outside(result: Image, image: Image, mask: PictureMask) -> Image:
     return result if mask is None else np.where(mask[..., None], result, image)
 
 

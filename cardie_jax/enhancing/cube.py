@@ -137,11 +137,10 @@ def _size(header: dict[str, list[bytes]], kind: str, most: int) -> int:
 def _rows(text: bytes, count: int) -> Colors:
     expected = f"its sizes call for {count:,} lines of three finite numbers, with decimal points"
     try:  # A row of zeros goes first, so that a file without numbers is no special case.
-        rows = np.loadtxt(io.BytesIO(b"0 0 0\n" + text), np.float32, ndmin=2, encoding="latin-1")[
-            1:
-        ]
+        rows = np.loadtxt(io.BytesIO(b"0 0 0\n" + text), np.float32, ndmin=2, encoding="latin-1")
     except ValueError as error:
         raise ValueError(f"{expected}.") from error
+    rows = rows[1:]
     if (found := np.isfinite(rows).all(1).sum()) != count or len(rows) != count:
         raise ValueError(f"{expected}, but it has {found:,}.")
     return rows

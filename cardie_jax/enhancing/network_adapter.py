@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from cardie_jax.enhancing.adapters import Batch, Image, Operator, Picture, render_patch
+from cardie_jax.enhancing.adapters import Batch, Image, Operator, render_patch
 from cardie_jax.imaging.color import Images, to_float
 from cardie_jax.imaging.operators.patches import Decision, HostPatches
+from cardie_jax.imaging.picture import PictureMask
 from cardie_jax.models.restoration.tiling import SAMPLED_PIXELS, decide_photo, restore
 from cardie_jax.models.restoration.traits import apply_network, in_mode, traits_of
 
@@ -24,10 +25,12 @@ class NetworkOperator(Operator):
         self.pointwise = traits_of(model).reach == 0 or getattr(model, "pointwise", False)
         self.adaptive, self.graph = hasattr(model, "decide"), self._whole
 
-    def decide(self, image: Image, *, mask: Picture = None) -> Decision:
+    def decide(self, image: Image, *, mask: PictureMask = None) -> Decision:
         return jax.device_get(decide_photo(self._model, image, mask))
 
-    def render(self, decision: Decision, image: Image, *, mask: Picture = None, **_: Any) -> Image:
+    def render(
+        self, decision: Decision, image: Image, *, mask: PictureMask = None, **_: Any
+    ) -> Image:
         if self.pointwise and self.adaptive:
             return HostPatches(image, mask, None).map(render_patch, self._model, decision)
         with self._turn:  # A network fills the device by itself, and each photo costs memory.

@@ -30,9 +30,6 @@ from cardie_jax.files.paths import as_path, digest
 from cardie_jax.harness.user_code import import_named, names_code
 from cardie_jax.imaging.operators.conditions import CONDITION_NAMES, CONDITIONS, condition
 from cardie_jax.imaging.operators.enhancers import NONE, STAGED
-from cardie_jax.imaging.operators.patches import Decision
-
-__all__ = ["Decision", "Operator", "built_in_names", "is_built_in", "load_operator"]
 
 _MAX_REALISTIC_PIXELS = 32_000_000
 """`night` and `haze` take 120 bytes a pixel. The paper's conditions take only their result."""

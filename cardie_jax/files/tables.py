@@ -55,6 +55,12 @@ class CsvTable:
         files = [c for c in self.cells if split_suffix(self.cells[c].iloc[0])[1]]
         return next(iter([c for c in titled if c in files] + files + titled), None)
 
+    @property
+    def value_columns(self) -> list[str]:
+        """The titled columns other than `name_column`."""
+        names = self.name_column
+        return [column for column in self.cells.columns if column and column != names]
+
     def names(self) -> pd.Series:
         """The image of each row, without the "./" that guards a name in a spreadsheet."""
         column = self.name_column or self.column("image")

@@ -5,6 +5,7 @@ edge along which most pixels brighten at once, and a sky ends at its first lamp 
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Shaped
@@ -13,6 +14,8 @@ from cardie_jax.imaging.color import white
 
 Box = tuple[slice, slice]
 """The rows and the columns of a rectangle."""
+PictureMask: TypeAlias = Bool[np.ndarray, "h w"] | None
+"""True on the picture, and False on bars and transparent pixels. None marks every pixel."""
 
 _BLACK = 4 / 255
 """The brightest level to which lossy compression lifts a black bar."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cardie_jax.data.source import ReadSettings, Source
-from cardie_jax.enhancing.adapters import Image, Picture, convert
+from cardie_jax.enhancing.adapters import Image, convert
 from cardie_jax.enhancing.cube import MAX_SIDE
 from cardie_jax.enhancing.exporting import (
     Size,
@@ -26,6 +26,7 @@ from cardie_jax.harness.presets import configure
 from cardie_jax.harness.settings import group, path_field
 from cardie_jax.harness.task import Task
 from cardie_jax.harness.workdir import Workdir, optional_workdir
+from cardie_jax.imaging.picture import PictureMask
 from cardie_jax.imaging.sampling import centres
 from cardie_jax.models.zoo import ZOO
 from cardie_jax.report.exported import CUBE, MODEL, ExportResult
@@ -126,7 +127,7 @@ class _Photos:
     def for_checks(self) -> list[Image]:
         return [photo.pixels for photo in self._spread(_CHECKED_PHOTOS)]
 
-    def for_cube(self) -> Iterator[tuple[Image, Picture]]:
+    def for_cube(self) -> Iterator[tuple[Image, PictureMask]]:
         """In the dtype of the first, so that decisions on them can be averaged."""
         dtype = None
         for photo in self._spread(_CUBE_PHOTOS):

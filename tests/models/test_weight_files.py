@@ -158,7 +158,7 @@ def serving(folder):
 
 
 def test_a_download_is_kept_and_a_failure_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "a.pt").write_bytes(b"weights")
     with serving(tmp_path) as url:
@@ -169,7 +169,7 @@ def test_a_download_is_kept_and_a_failure_explained(tmp_path, monkeypatch):
 
 
 def test_a_download_with_another_hash_is_refused_and_fetched_anew(tmp_path, monkeypatch):
-    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     known = hashlib.sha256(b"weights").hexdigest()[:8]
     (tmp_path / "a.pt").write_bytes(b"weigh")

@@ -115,7 +115,9 @@ class HostPatches(Patches):
         self._shape = _patch_shape(image.shape[0], image.shape[1], reach)
         self._buffers = threading.local()
         axes = zip(image.shape[:2], self._shape, strict=True)
-        self._cuts = list(itertools.product(*(_spans(*axis, self._reach) for axis in axes)))
+        self._cuts = list(
+            itertools.product(*(overlapping_spans(*axis, self._reach) for axis in axes))
+        )
 
     def __len__(self) -> int:
         return len(self._cuts)
@@ -124,7 +126,7 @@ class HostPatches(Patches):
         out = np.empty(self._image.shape, self.dtype) if self._out is None else self._out
         result = out.reshape(self._pixels.shape)
 
-        def paint(cut: tuple["_Span", "_Span"]) -> None:
+        def paint(cut: tuple["Span", "Span"]) -> None:
             painted = _paint(kernel, self._picture is not None, self._patch(*cut), args)
             rows, columns = cut
             pixels = np.asarray(painted).reshape(*self._shape, 3)
@@ -134,13 +136,13 @@ class HostPatches(Patches):
         return out
 
     def _fold(self, combine: Callable, kernel: Callable, args: tuple) -> Any:
-        def measure(cut: tuple["_Span", "_Span"]) -> Any:
+        def measure(cut: tuple["Span", "Span"]) -> Any:
             return jax.tree.map(np.asarray, _measure(kernel, self._patch(*cut), args))
 
         results = _in_threads(measure, self._cuts)
         return functools.reduce(functools.partial(jax.tree.map, combine), results)
 
-    def _patch(self, rows: "_Span", columns: "_Span") -> Patch:
+    def _patch(self, rows: "Span", columns: "Span") -> Patch:
         seen = self._pixels[rows.seen, columns.seen]
         height, width = seen.shape[:2]
         if not hasattr(self._buffers, "pixels"):  # Fresh memory costs more than most kernels.
@@ -241,7 +243,7 @@ def _is_large_host_job(images: Images, *others: Any) -> bool:
     )
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     """A patch along one axis: the pixels that it sees, and those that it is responsible for."""
 
     seen: slice
@@ -253,12 +255,13 @@ class _Span(NamedTuple):
         return slice(self.kept.start - self.seen.start, self.kept.stop - self.seen.start)
 
 
-def _spans(length: int, side: int, reach: int) -> Iterator[_Span]:
+def overlapping_spans(length: int, side: int, reach: int) -> Iterator[Span]:
+    """Covers an axis with patches of `side` pixels, which see `reach` beyond their kept part."""
     done = 0
     while done < length:
         start = max(done - reach, 0)
         stop = length if start + side >= length else start + side - reach
-        yield _Span(slice(start, start + side), slice(done, stop))
+        yield Span(slice(start, start + side), slice(done, stop))
         done = stop
 
 

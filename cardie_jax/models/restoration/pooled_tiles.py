@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, from_float, to_float
+from cardie_jax.imaging.operators.patches import overlapping_spans
 
 BUCKETS = 64, 128, 256, 384, 512, 768
 """The sides to which a photo below the tile size is padded."""
@@ -33,7 +34,7 @@ class Window(NamedTuple):
         return Window(*(mask[:, :: 2**level, :: 2**level] for mask in self))
 
 
-class _Span(NamedTuple):
+class _TileAxis(NamedTuple):
     """A tile along one axis: the photo's pixels that it sees, and masks of its own pixels."""
 
     seen: slice
@@ -41,17 +42,13 @@ class _Span(NamedTuple):
     kept: Bool[np.ndarray, " side"]
 
 
-def _spans(size: int, tile: int, margin: int, multiple: int) -> Iterator[_Span]:
+def _cover_axis(size: int, tile: int, margin: int, multiple: int) -> Iterator[_TileAxis]:
     """Covers an axis, which NAFNet takes to go on in zeros up to the next `multiple`."""
     size += -size % multiple
     side = min([tile, *(bucket for bucket in BUCKETS if bucket >= size)])
-    done = 0
-    while done < size:
-        start = max(done - margin, 0)
-        stop = size if start + side >= size else start + side - margin
-        at = np.arange(start, start + side)
-        yield _Span(slice(start, start + side), at < size, (done <= at) & (at < stop))
-        done = stop
+    for seen, kept in overlapping_spans(size, side, margin):
+        at = np.arange(seen.start, seen.stop)
+        yield _TileAxis(seen, at < size, (kept.start <= at) & (at < kept.stop))
 
 
 def restore_in_two_passes(
@@ -67,7 +64,7 @@ def restore_in_two_passes(
         f"tile={tile} and margin={margin} must be multiples of {model.multiple}, "
         "with the tile more than twice the margin.",
     )
-    down, across = (_spans(size, tile, margin, model.multiple) for size in photo.shape[:2])
+    down, across = (_cover_axis(size, tile, margin, model.multiple) for size in photo.shape[:2])
     tiles = list(product(down, across))
     means = _photo_means(model, photo, tiles) if len(tiles) > 1 else None
     for ys, xs in tiles:
@@ -79,13 +76,15 @@ def restore_in_two_passes(
         target[:] = restored[0, top:, left:][: target.shape[0], : target.shape[1]]
 
 
-def _photo_means(model: Any, photo: np.ndarray, tiles: list[tuple[_Span, _Span]]) -> list[Array]:
+def _photo_means(
+    model: Any, photo: np.ndarray, tiles: list[tuple[_TileAxis, _TileAxis]]
+) -> list[Array]:
     areas = [ys.kept.sum() * xs.kept.sum() for ys, xs in tiles]
     means = [jax.device_get(_pool_tile(model, *_cut(photo, ys, xs))) for ys, xs in tiles]
     return jax.tree.map(lambda *each: np.average(each, 0, areas).astype(np.float32), *means)
 
 
-def _cut(photo: np.ndarray, ys: _Span, xs: _Span) -> tuple[np.ndarray, Window]:
+def _cut(photo: np.ndarray, ys: _TileAxis, xs: _TileAxis) -> tuple[np.ndarray, Window]:
     seen = photo[ys.seen, xs.seen]
     pixels = np.zeros((1, len(ys.kept), len(xs.kept), 3), photo.dtype)
     pixels[0, : seen.shape[0], : seen.shape[1]] = seen

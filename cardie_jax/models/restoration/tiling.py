@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,11 +14,9 @@ from jaxtyping import Array, Bool, Shaped
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import Images, check_images, from_float, to_float
 from cardie_jax.imaging.devices import full_precision
-from cardie_jax.imaging.picture import bounding_box, crop_to_picture
+from cardie_jax.imaging.picture import PictureMask, bounding_box, crop_to_picture
 from cardie_jax.imaging.sampling import bucket, pad_to
 from cardie_jax.models.restoration.traits import apply_network, in_mode, traits_of
-
-Picture: TypeAlias = Bool[np.ndarray, "h w"] | None
 
 SAMPLED_PIXELS = 2**18
 """A network that decides from a sample sees every pixel of a photo up to this size."""
@@ -30,7 +28,7 @@ def restore(
     model: Any,
     images: Images,
     *,
-    mask: Picture = None,
+    mask: PictureMask = None,
     decision: Any = None,
     dtype: DTypeLike | None = None,
     tile: int = 1024,
@@ -79,13 +77,13 @@ def restore(
 
 @full_precision
 def decide_photo(
-    model: nnx.Module, photo: Shaped[np.ndarray, "h w 3"], mask: Picture = None
+    model: nnx.Module, photo: Shaped[np.ndarray, "h w 3"], mask: PictureMask = None
 ) -> Any:
     """The network's decision for one photo, with a batch axis of 1; None if it has no `decide`."""
     return _decide_cropped(in_mode(model, training=False), *crop_to_picture(photo, mask))
 
 
-def _decide_cropped(model: Any, photo: np.ndarray, mask: Picture) -> Any:
+def _decide_cropped(model: Any, photo: np.ndarray, mask: PictureMask) -> Any:
     if not hasattr(model, "decide"):
         return None
     if hasattr(model, "shrink"):
@@ -130,7 +128,7 @@ def _render_pixels(model: Any, decision: Any, photo: np.ndarray, result: np.ndar
         band[:] = np.asarray(rendered).ravel()[: band.size].reshape(band.shape)
 
 
-def _sample(photo: np.ndarray, mask: Picture) -> tuple[np.ndarray, np.ndarray]:
+def _sample(photo: np.ndarray, mask: PictureMask) -> tuple[np.ndarray, np.ndarray]:
     """Evenly picked pixels of the picture, padded to one of a few shapes, and their mask."""
     step = math.ceil(math.sqrt(photo.shape[0] * photo.shape[1] / SAMPLED_PIXELS))
     picks = np.s_[::step, ::step] if mask is None or mask[::step, ::step].any() else np.s_[:, :]

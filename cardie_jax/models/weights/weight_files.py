@@ -12,6 +12,7 @@ import pooch
 import safetensors.numpy
 
 from cardie_jax.errors import UserError, require
+from cardie_jax.files.paths import cache_folder
 from cardie_jax.models.weights import torch_files
 
 _WRAPPER = re.compile(r"(module|_orig_mod|model(?!\.\d))\.")
@@ -53,8 +54,7 @@ def _download(address: str) -> Path:
     if address.startswith("hf://"):
         owner, repository, file = address.removeprefix("hf://").split("/", 2)
         return Path(huggingface_hub.hf_hub_download(f"{owner}/{repository}", file))
-    cache, shown = pooch.os_cache("cardie_jax"), sys.stderr.isatty()
-    return Path(pooch.retrieve(address, None, path=cache, progressbar=shown))
+    return Path(pooch.retrieve(address, None, path=cache_folder(), progressbar=sys.stderr.isatty()))
 
 
 def file_name(source: str) -> str:
