@@ -18,7 +18,7 @@ from cardie_jax.auditing.measurements import Measurements
 from cardie_jax.auditing.naming import LUMINOSITIES, OTHER, name_clusters, typical_descriptors
 from cardie_jax.auditing.operator_clusters import operator_leaves
 from cardie_jax.errors import UserError, require, require_choice
-from cardie_jax.files.formats import StoredFormat
+from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import Images
 from cardie_jax.imaging.hue import COLORS, HueRule
 from cardie_jax.imaging.measures.descriptors import describe, exact_median

@@ -13,9 +13,9 @@ import numpy as np
 from cardie_jax.analysis.detection import Objects
 from cardie_jax.data.classes import COCO_CLASSES, read_names, read_yaml
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.decoders import UnreadableImage
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.reading import read_photo
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.files.tables import match_names, read_text
 
 _NAME_FILES = "data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names", "classes.names"

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cardie_jax.files.reading import Photo, to_photo
-from cardie_jax.files.stored import Stored
+from cardie_jax.files.stored_image import Stored
 from cardie_jax.files.video import Clip, duration
 
 _INTERVAL = 1.0

@@ -13,11 +13,11 @@ from cardie_jax.data.labels import Labels, read_labels, renamed
 from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.data.source import ReadSettings, Source
 from cardie_jax.errors import require, require_choice
-from cardie_jax.files.decoders import UnreadableImage
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import progress, refuse_skipped
 from cardie_jax.files.paths import stamp
 from cardie_jax.files.reading import decode_photo
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.sampling import centres
 

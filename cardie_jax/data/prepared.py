@@ -15,12 +15,12 @@ from cardie_jax.data.layouts import LAYOUTS, DatasetSettings
 from cardie_jax.data.preparing import INDEX, NAME, data_dir, origin_and_state, prepare, read_index
 from cardie_jax.data.tiles import OVERVIEW_SIDE, TiledExample, Views
 from cardie_jax.errors import UserError, require, require_choice
-from cardie_jax.files.formats import require_version
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.mirror import MANIFEST, Mirror, download_folder
 from cardie_jax.files.parallel import refuse_skipped
 from cardie_jax.files.paths import as_path, cache_folder, digest, is_remote
 from cardie_jax.files.srgb import as_dtype
+from cardie_jax.files.versioned import require_version
 from cardie_jax.files.writing import write_bytes
 
 if TYPE_CHECKING:

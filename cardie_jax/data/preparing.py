@@ -18,12 +18,12 @@ from cardie_jax.data.layouts import CATEGORIES, DatasetSettings, Entry, Layout
 from cardie_jax.data.source import read_pair
 from cardie_jax.data.tiles import TiledExample, encode_tiles
 from cardie_jax.errors import require
-from cardie_jax.files.formats import read_versioned
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import map_images
 from cardie_jax.files.paths import as_path, digest, stamp
 from cardie_jax.files.reading import read_photo
 from cardie_jax.files.srgb import as_dtype
+from cardie_jax.files.versioned import read_versioned
 from cardie_jax.files.writing import write_bytes, write_json
 from cardie_jax.imaging.picture import crop_to_picture
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Complex, Float, Int, Shaped
 
 from cardie_jax.analysis.overlaps import align, pose_warps
-from cardie_jax.files.decoders import UnreadableImage
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.imaging.color import LUMA, white
 from cardie_jax.imaging.measures.sketches import Sketches, sketch
 from cardie_jax.imaging.sampling import pick_grid

@@ -19,7 +19,7 @@ from cardie_jax.files.parallel import map_images, progress, refuse_skipped, requ
 from cardie_jax.files.paths import as_path, stamp_all
 from cardie_jax.files.reading import Photo, read_photo
 from cardie_jax.files.scales import check_scale
-from cardie_jax.files.stored import UnreadableImage
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.picture import picture_mask
 

@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8, UInt32
 
 from cardie_jax.enhancing.look import Look
+from cardie_jax.enhancing.onnx_runtime import OnnxImageModel
 from cardie_jax.enhancing.router import Router
-from cardie_jax.enhancing.runtime import OnnxImageModel
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, look_up, to_float, white
 from cardie_jax.imaging.devices import full_precision, unfused

@@ -10,8 +10,8 @@ from jaxtyping import UInt8
 from cardie_jax.enhancing.adapters import Image, OnnxOperator, Operator, convert
 from cardie_jax.enhancing.cube import Colors, Cube, color_grid
 from cardie_jax.enhancing.onnx_conversion import INPUT, to_onnx
+from cardie_jax.enhancing.onnx_runtime import OnnxImageModel, first_line, import_extra, open_session
 from cardie_jax.enhancing.operators import load_operator
-from cardie_jax.enhancing.runtime import OnnxImageModel, first_line, import_extra, open_session
 from cardie_jax.errors import UserError, require
 from cardie_jax.imaging.color import white
 from cardie_jax.imaging.devices import arranged_for_export, full_precision

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from cardie_jax.files.formats import StoredFormat
+from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
 from cardie_jax.imaging.devices import per_batch, unfused
 

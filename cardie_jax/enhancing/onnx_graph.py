@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-from cardie_jax.enhancing.runtime import import_extra
+from cardie_jax.enhancing.onnx_runtime import import_extra
 
 Value: TypeAlias = Any
 """The name of a tensor in the graph, or an array that becomes a constant when a node uses it."""

@@ -22,8 +22,8 @@ from cardie_jax.enhancing.adapters import (
 )
 from cardie_jax.enhancing.cube import Cube
 from cardie_jax.enhancing.look import Look
+from cardie_jax.enhancing.onnx_runtime import OnnxImageModel
 from cardie_jax.enhancing.router import Router
-from cardie_jax.enhancing.runtime import OnnxImageModel
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.mirror import local_weights
 from cardie_jax.files.paths import as_path, digest

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from cardie_jax.analysis.intervals import mean_interval
 from cardie_jax.analysis.tree import Leaf, grow_tree, leaf_index
 from cardie_jax.errors import UserError, require, require_choice
-from cardie_jax.files.formats import StoredFormat
+from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import ArrayT, Images, Mask, from_float, to_float
 from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.measures.features import features

@@ -14,7 +14,7 @@ import simplejpeg
 from PIL import BmpImagePlugin, Image, ImageSequence
 from PIL.ExifTags import Base
 
-from cardie_jax.files import headers, profiles
+from cardie_jax.files import headers, icc_profiles
 from cardie_jax.files.headers import (
     EXIF_NAME,
     PNG_SIGNATURE,
@@ -24,7 +24,7 @@ from cardie_jax.files.headers import (
     hides_its_image,
     png_chunks,
 )
-from cardie_jax.files.stored import (
+from cardie_jax.files.stored_image import (
     MAX_PIXELS,
     Stored,
     UnreadableImage,
@@ -214,10 +214,10 @@ def _png(data: bytes) -> Stored:
     if stored.icc:
         return stored
     if b"sRGB" in chunks:
-        return stored._replace(icc=profiles.srgb_profile(grey=stored.grey))
+        return stored._replace(icc=icc_profiles.srgb_profile(grey=stored.grey))
     colors = tuple(np.frombuffer(chunks.get(b"cHRM", b""), ">u4") / 1e5)
     gamma = 1e5 / inverse if (inverse := int.from_bytes(chunks.get(b"gAMA", b""))) else 0
-    return stored._replace(icc=profiles.calibrated_profile(colors, gamma, grey=stored.grey))
+    return stored._replace(icc=icc_profiles.calibrated_profile(colors, gamma, grey=stored.grey))
 
 
 def _tiff(data: bytes, page: int = 0, directory: Directory | None = None) -> Stored:
@@ -262,8 +262,8 @@ def _from_lab(values: np.ndarray, *, signed: bool) -> Stored:
         step = 256 ** (values.itemsize - 1)
         lab[..., 0] *= 100 / (white(values.dtype) if signed else 255 * step)
         lab[..., 1:] = (lab[..., 1:] / step + 128 * signed) % 256 - 128
-    pixels = np.rint(profiles.lab_to_srgb(lab) * 65535).astype(np.uint16)
-    return stored._replace(pixels=pixels, icc=profiles.srgb_profile(), full_scale=True)
+    pixels = np.rint(icc_profiles.lab_to_srgb(lab) * 65535).astype(np.uint16)
+    return stored._replace(pixels=pixels, icc=icc_profiles.srgb_profile(), full_scale=True)
 
 
 def _avif(data: bytes) -> Stored:
@@ -332,7 +332,9 @@ def _raw(data: bytes) -> Stored:
             no_auto_bright=True,
             adjust_maximum_thr=0.0,  # Keeps white at the sensor's limit, not the photo's peak.
         )
-    return Stored(pixels, icc=profiles.srgb_profile(grey=pixels.shape[-1] == 1), full_scale=True)
+    return Stored(
+        pixels, icc=icc_profiles.srgb_profile(grey=pixels.shape[-1] == 1), full_scale=True
+    )
 
 
 _FORMATS: list[tuple[str, re.Pattern[bytes], Callable[[bytes], Stored]]] = [

@@ -16,6 +16,7 @@ from PIL.ExifTags import Base
 from cardie_jax.errors import require
 from cardie_jax.files import headers
 from cardie_jax.files.headers import Tag, jpeg_segments, png_chunk
+from cardie_jax.files.icc_profiles import output_profile
 from cardie_jax.files.metadata import (
     RESOLUTION_TAGS,
     XMP_CHUNK,
@@ -24,9 +25,8 @@ from cardie_jax.files.metadata import (
     descriptive_tags,
 )
 from cardie_jax.files.paths import as_path
-from cardie_jax.files.profiles import output_profile
 from cardie_jax.files.srgb import as_dtype
-from cardie_jax.files.stored import UnreadableImage
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.files.writing import write_bytes
 from cardie_jax.imaging.color import AnyArray, white
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cardie_jax.errors import UserError
-from cardie_jax.files.formats import read_versioned
+from cardie_jax.files.versioned import read_versioned
 from cardie_jax.files.writing import write_json
 
 RUN_RECORD = "cardie_run.json"

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.formats import read_versioned
 from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.files.paths import as_path, cache_folder, is_remote, stamp_all
+from cardie_jax.files.versioned import read_versioned
 from cardie_jax.files.writing import atomic, write_json
 
 MANIFEST = ".cardie_manifest.json"

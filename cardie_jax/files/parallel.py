@@ -11,8 +11,8 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.decoders import UnreadableImage
 from cardie_jax.files.listing import Skipped
+from cardie_jax.files.stored_image import UnreadableImage
 
 T = TypeVar("T")
 R = TypeVar("R")

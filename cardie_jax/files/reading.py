@@ -10,7 +10,7 @@ from cardie_jax.files.decoders import decode, read_bytes
 from cardie_jax.files.paths import as_path
 from cardie_jax.files.scales import to_full_scale
 from cardie_jax.files.srgb import as_dtype, to_srgb
-from cardie_jax.files.stored import Stored
+from cardie_jax.files.stored_image import Stored
 from cardie_jax.imaging.picture import bounding_box, picture_mask
 from cardie_jax.imaging.sampling import pick_sample
 

@@ -14,8 +14,8 @@ from jaxtyping import Shaped
 
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.decoders import decode, is_deep, read_bytes
-from cardie_jax.files.profiles import output_profile
-from cardie_jax.files.stored import Stored, UnreadableImage
+from cardie_jax.files.icc_profiles import output_profile
+from cardie_jax.files.stored_image import Stored, UnreadableImage
 
 Files = tuple[Path, Sequence[str]]
 """A folder, and the paths of images below it."""

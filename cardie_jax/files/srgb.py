@@ -6,7 +6,7 @@ import numpy as np
 import pyvips
 from jaxtyping import Shaped
 
-from cardie_jax.files.stored import UnreadableImage
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.imaging.color import linear_to_srgb, white
 
 _PROFILE_CHANNELS = {b"GRAY": 1, b"RGB ": 3, b"CMYK": 4}

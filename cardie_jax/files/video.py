@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Shaped
 
-from cardie_jax.files.profiles import HDR_TRANSFERS, UNSPECIFIED, cicp_problem
-from cardie_jax.files.stored import UnreadableImage, check_size
+from cardie_jax.files.icc_profiles import HDR_TRANSFERS, UNSPECIFIED, cicp_problem
+from cardie_jax.files.stored_image import UnreadableImage, check_size
 from cardie_jax.imaging.picture import Box, common_box
 from cardie_jax.imaging.shots import ChangeTracker
 from cardie_jax.imaging.ycbcr import LUMA_WEIGHTS, Coding, planes_to_rgb

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Shaped
 
-from cardie_jax.files.stored import UnreadableImage
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.files.video import (
     BT709,
     DEEP_RGB,

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 
 from cardie_jax.data.classes import COCO_CLASSES
 from cardie_jax.errors import require
-from cardie_jax.files.formats import StoredFormat
 from cardie_jax.files.mirror import local_weights
 from cardie_jax.files.paths import as_path
+from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.models.inference import normalize
 from cardie_jax.models.pretrained import load_model
 from cardie_jax.models.zoo import ZOO, ModelInfo

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from cardie_jax.enhancing.runtime import first_line, open_session
+from cardie_jax.enhancing.onnx_runtime import first_line, open_session
 from cardie_jax.errors import UserError, require
 from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.models.zoo import ZOO

@@ -20,7 +20,7 @@ from cardie_jax.files.encoding import QUALITY, check_quality
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import attempts, progress, refuse_skipped, require_some, usable
 from cardie_jax.files.paths import as_path
-from cardie_jax.files.stored import UnreadableImage
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.files.video import Clip
 from cardie_jax.files.video_writing import video_suffix
 from cardie_jax.files.writing import write_bytes, write_table

@@ -24,8 +24,8 @@ from etils import epath
 from flax import nnx
 
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.formats import require_version
 from cardie_jax.files.mirror import local_folder
+from cardie_jax.files.versioned import require_version
 from cardie_jax.models.restoration.restorers import build_restorer, is_built_in_network
 from cardie_jax.models.restoration.traits import in_mode
 from cardie_jax.training.step import State

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 from scipy.spatial import KDTree
 
-from cardie_jax.files.formats import StoredFormat
 from cardie_jax.files.paths import as_path
+from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import white
 from cardie_jax.imaging.sampling import GRID, pick_sample
 from cardie_jax.models.restoration.curves import FLOOR

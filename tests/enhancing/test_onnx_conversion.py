@@ -9,7 +9,7 @@ from flax import nnx
 from jax import lax
 
 from cardie_jax.enhancing.onnx_conversion import INPUT, to_onnx
-from cardie_jax.enhancing.runtime import open_session
+from cardie_jax.enhancing.onnx_runtime import open_session
 
 KERNEL = np.random.default_rng(0).normal(size=(3, 2, 4, 4)).astype(np.float32)
 LAYOUT = "NHWC", "HWIO", "NHWC"

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from cardie_jax import read_image
 from cardie_jax.files.decoders import UnreadableImage
-from cardie_jax.files.profiles import output_profile
+from cardie_jax.files.icc_profiles import output_profile
 from tests.support import flat, save
 
 P3 = np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]])

@@ -7,7 +7,7 @@ from jaxtyping import Shaped
 from PIL.ExifTags import IFD, Base, Interop
 
 from cardie_jax.errors import UserError
-from cardie_jax.files import profiles
+from cardie_jax.files import icc_profiles
 from cardie_jax.files.headers import Directory
 
 MAX_PIXELS = 300_000_000
@@ -70,20 +70,20 @@ def with_exif(stored: Stored, exif: Directory | None) -> Stored:
     camera = exif.child(IFD.Exif)
     interop = camera and camera.child(IFD.Interop)
     if interop and (index := interop.tags.get(Interop.InteropIndex)) and index.data[:3] == b"R03":
-        return stored._replace(icc=profiles.adobe_rgb_profile())
+        return stored._replace(icc=icc_profiles.adobe_rgb_profile())
     colors = exif.values(Base.WhitePoint) + exif.values(Base.PrimaryChromaticities)
     gamma = sum(camera.values(Base.Gamma)[:1]) if camera else 0
-    return stored._replace(icc=profiles.calibrated_profile(colors, gamma, grey=stored.grey))
+    return stored._replace(icc=icc_profiles.calibrated_profile(colors, gamma, grey=stored.grey))
 
 
 def with_cicp(stored: Stored, primaries: int, transfer: int) -> Stored:
     """Adds the colour space that H.273's code points state, or refuses it."""
-    if problem := profiles.cicp_problem(primaries, transfer):
+    if problem := icc_profiles.cicp_problem(primaries, transfer):
         raise UnreadableImage(problem)
-    return stored._replace(icc=profiles.cicp_profile(primaries, transfer, grey=stored.grey))
+    return stored._replace(icc=icc_profiles.cicp_profile(primaries, transfer, grey=stored.grey))
 
 
 def with_nclx(stored: Stored, primaries: int, transfer: int) -> Stored:
     """In HEIF an embedded profile outranks the code points, but cannot describe HDR."""
-    outranked = stored.icc and transfer not in profiles.HDR_TRANSFERS
+    outranked = stored.icc and transfer not in icc_profiles.HDR_TRANSFERS
     return stored if outranked else with_cicp(stored, primaries, transfer)
