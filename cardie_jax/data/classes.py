@@ -45,14 +45,14 @@ _SYNONYMS = {
     "hairdryer": "hairdrier",
 }
 """Other sets' words for COCO's classes, without spaces."""
-_NAME_FILES = ".txt", ".names", ".yaml", ".yml"
+_NAME_SUFFIXES = ".txt", ".names", ".yaml", ".yml"
 
 
 def class_names(setting: str) -> tuple[str, ...]:
     """The names in a setting: a list with commas between, coco, imagenet, or a file of names."""
     if setting in ("coco", "imagenet"):
         return COCO_CLASSES if setting == "coco" else _wordnet_ids()
-    if setting.lower().endswith(_NAME_FILES):
+    if setting.lower().endswith(_NAME_SUFFIXES):
         return read_names(as_path(setting))
     return tuple(items(setting))
 
@@ -85,7 +85,7 @@ def map_classes(classes: Sequence[str], class_map: str) -> list[str]:
     """The new name of each of a set's `classes` under the setting `class_map`; "" drops it."""
     names = list(classes)
     entries = items(class_map)
-    pairs = [e for e in entries if ":" in e and not e.lower().endswith(_NAME_FILES)]
+    pairs = [e for e in entries if ":" in e and not e.lower().endswith(_NAME_SUFFIXES)]
     for entry in entries:
         if entry not in pairs:
             names = _name_numbers(names, entry)
@@ -105,7 +105,7 @@ def _name_numbers(numbers: Sequence[str], scheme: str) -> list[str]:
         known = dict(zip(_COCO_IDS, COCO_CLASSES, strict=True))
     else:
         require(
-            scheme.lower().endswith(_NAME_FILES),
+            scheme.lower().endswith(_NAME_SUFFIXES),
             f"{scheme!r} in class_map is unknown: use old:new, from_0, from_1, coco_ids or a file.",
         )
         known = dict(enumerate(read_names(as_path(scheme))))

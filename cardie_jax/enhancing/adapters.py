@@ -256,7 +256,7 @@ class FunctionOperator(Operator):
             f"{self.name} made {result.shape} of {images.shape}: it must keep the shape.",
         )
         if white(images.dtype) > white(result.dtype) == 1:
-            _check_scale(
+            _check_unit_floats(
                 self.name, result, f"divide its {images.dtype} input by {white(images.dtype)}"
             )
         if self._takes_mask or mask is None:
@@ -295,7 +295,7 @@ class OnnxOperator(Operator):
         top = white(image.dtype)
         with self._turn:
             result = self._model(image[None] / np.float32(top))[0]
-        _check_scale(self.name, result, "export it for images on that scale")
+        _check_unit_floats(self.name, result, "export it for images on that scale")
         levels = result.clip(0, 1) * top  # In NumPy, since JAX would compile for each size.
         result = (levels if top == 1 else levels.round()).astype(image.dtype, order="C")
         return _keep_outside(result, image, mask)
@@ -351,7 +351,7 @@ def _check_size(name: str, image: Image, limit: float) -> None:
     )
 
 
-def _check_scale(name: str, result: Float[AnyArray, "*shape"], fix: str) -> None:
+def _check_unit_floats(name: str, result: Float[AnyArray, "*shape"], fix: str) -> None:
     """Refuses NaN, and floats on a scale such as 0 to 255, which would be clipped to white."""
     mean = float(result.mean())
     require(not math.isnan(mean), f"{name} gives NaN for a photo.")

@@ -69,9 +69,9 @@ def operator_to_onnx(operator: Operator, size: Size | None, photos: Sequence[Ima
     def planar(images: jax.Array) -> jax.Array:
         return convert(graph(images.transpose(0, 2, 3, 1)), np.float32).transpose(0, 3, 1, 2)
 
-    data, shape = _convert(operator.name, planar, size, ["enhanced"])
+    data, shape = _onnx_model(operator.name, planar, size, ["enhanced"])
     exported, error = OnnxOperator(operator.name, "", OnnxImageModel(data)), 0.0
-    for image in _check_images(size, photos):
+    for image in _trial_images(size, photos):
         error = max(error, _difference(exported(image), operator(image)))
     require(
         error <= 1,
@@ -94,9 +94,9 @@ def recogniser_to_onnx(
     def planar(images: jax.Array) -> list[jax.Array]:
         return jax.tree.leaves(function(images.transpose(0, 2, 3, 1)))
 
-    data, shape = _convert(name, planar, size, outputs, metadata)
+    data, shape = _onnx_model(name, planar, size, outputs, metadata)
     session, ours, errors = open_session(data), full_precision(jax.jit(planar)), []
-    for image in _check_images(size, photos):
+    for image in _trial_images(size, photos):
         images = np.moveaxis(image[None], -1, 1) / np.float32(255)
         for found, expected in zip(session.run(None, {INPUT: images}), ours(images), strict=True):
             errors.append(abs(found - expected).max() / max(abs(expected).max(), 1))
@@ -105,7 +105,7 @@ def recogniser_to_onnx(
     return OnnxFile(data, shape, tuple(outputs), error)
 
 
-def _convert(
+def _onnx_model(
     name: str,
     function: Callable,
     size: Size | None,
@@ -134,7 +134,7 @@ def _convert(
     raise UserError(f"{name} cannot be exported: {first_line(result)}") from result
 
 
-def _check_images(
+def _trial_images(
     size: Size | None, photos: Sequence[Image]
 ) -> Iterator[UInt8[np.ndarray, "h w 3"]]:
     """A dark and a bright test card, then pixels picked from each photo."""

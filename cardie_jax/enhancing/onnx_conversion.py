@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from cardie_jax.enhancing.onnx_graph import Graph, Size, Value, stored_dtype
+from cardie_jax.enhancing.onnx_graph import Dimension, Graph, Value, stored_dtype
 
 Equation: TypeAlias = Any
 """A `JaxprEqn`, whose variables are all arrays with a shape and a dtype."""
@@ -328,12 +328,12 @@ def _window(
     return g("Slice", x, starts, g("Add", starts, g.sizes(sizes[a] for a in axes)), list(axes))
 
 
-def _expand(g: Graph, x: Value, thin: Sequence[Size], shape: Sequence[Size]) -> Value:
+def _expand(g: Graph, x: Value, thin: Sequence[Dimension], shape: Sequence[Dimension]) -> Value:
     x = g.reshape(x, thin)
     return x if tuple(thin) == tuple(shape) else g("Expand", x, g.sizes(shape))
 
 
-def _iota(g: Graph, shape: Sequence[Size], axis: int) -> Value:
+def _iota(g: Graph, shape: Sequence[Dimension], axis: int) -> Value:
     thin = [size if other == axis else 1 for other, size in enumerate(shape)]
     return _expand(g, g("Range", 0, g.size(shape[axis]), 1), thin, shape)
 
@@ -343,11 +343,11 @@ def _reverse(g: Graph, x: Value, axes: Sequence[int]) -> Value:
     return g("Slice", x, backwards, backwards * 2**62, list(axes), backwards)
 
 
-def _pad(g: Graph, x: Value, padding: Sequence[Sequence[Size]], fill: Value = 0.0) -> Value:
+def _pad(g: Graph, x: Value, padding: Sequence[Sequence[Dimension]], fill: Value = 0.0) -> Value:
     return g("Pad", x, g.sizes(ends[side] for side in (0, 1) for ends in padding), fill)
 
 
-def _shape(e: Equation, operand: int) -> tuple[Size, ...]:
+def _shape(e: Equation, operand: int) -> tuple[Dimension, ...]:
     return e.invars[operand].aval.shape
 
 

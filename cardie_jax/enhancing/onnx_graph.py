@@ -11,7 +11,7 @@ from cardie_jax.enhancing.onnx_runtime import import_extra
 
 Value: TypeAlias = Any
 """The name of a tensor in the graph, or an array that becomes a constant when a node uses it."""
-Size: TypeAlias = Any
+Dimension: TypeAlias = Any
 """An integer, or a symbolic dimension such as `floordiv(height + 1, 2)`."""
 
 OPSET, _IR_VERSION = 18, 8
@@ -35,7 +35,7 @@ class Graph:
     Calling it adds a node and returns the name of its result. Equal nodes are added once.
     """
 
-    def __init__(self, name: str, shape: Sequence[Size]) -> None:
+    def __init__(self, name: str, shape: Sequence[Dimension]) -> None:
         self._onnx, self._input, self._shape = import_extra("onnx"), name, shape
         self._nodes: dict[tuple, Any] = {}
         self._constants: dict[tuple, Any] = {}
@@ -52,7 +52,7 @@ class Graph:
         """The value in the type that stands for `dtype`."""
         return self("Cast", value, to=self._type(dtype))
 
-    def sizes(self, sizes: Iterable[Size]) -> Value:
+    def sizes(self, sizes: Iterable[Dimension]) -> Value:
         """A vector of sizes. Symbolic ones are computed from the shape of the input."""
         texts = [str(size) for size in sizes]
         try:
@@ -61,7 +61,7 @@ class Graph:
             parsed = (ast.parse(text.replace("^", "**"), mode="eval").body for text in texts)
             return self("Concat", *map(self._evaluate, parsed), axis=0)
 
-    def size(self, size: Size) -> Value:
+    def size(self, size: Dimension) -> Value:
         """One size, as a scalar."""
         return self("Squeeze", self.sizes([size]))
 
@@ -69,7 +69,7 @@ class Graph:
         """For integers, whose division in ONNX rounds towards zero."""
         return self("Div", self("Sub", a, self("Mod", a, b)), b)
 
-    def reshape(self, value: Value, shape: Iterable[Size]) -> str:
+    def reshape(self, value: Value, shape: Iterable[Dimension]) -> str:
         return self("Reshape", value, self.sizes(shape), allowzero=1)
 
     def transpose(self, value: Value, order: Iterable[int]) -> Value:
@@ -112,7 +112,7 @@ class Graph:
     def _type(self, dtype: Any) -> int:
         return self._onnx.helper.np_dtype_to_tensor_dtype(stored_dtype(dtype))
 
-    def _declare(self, name: str, shape: Sequence[Size], dtype: Any) -> Any:
+    def _declare(self, name: str, shape: Sequence[Dimension], dtype: Any) -> Any:
         sizes = [int(text) if text.isdigit() else text for text in map(str, shape)]
         return self._onnx.helper.make_tensor_value_info(name, self._type(dtype), sizes)
 

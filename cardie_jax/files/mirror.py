@@ -200,15 +200,15 @@ def local_weights(setting: str) -> Path | None:
     if not is_remote(setting):
         return as_path(setting) if setting else None
     remote = as_path(setting)
-    return _download([remote]) / remote.name if remote.is_file() else download_folder(remote)
+    return _download_files([remote]) / remote.name if remote.is_file() else download_folder(remote)
 
 
 def download_folder(remote: Path) -> Path:
     """A local copy of the files, without subfolders, that another program put in `remote`."""
-    return _download(sorted((path for path in remote.iterdir() if path.is_file()), key=str))
+    return _download_files(sorted((path for path in remote.iterdir() if path.is_file()), key=str))
 
 
-def _download(files: list[Any]) -> Path:
+def _download_files(files: list[Any]) -> Path:
     folder = cache_folder() / "downloads" / stamp_all(files)
     for path in progress(files, "Downloading", len(files), "files"):
         if not (folder / path.name).exists():

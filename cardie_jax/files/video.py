@@ -117,7 +117,7 @@ class Clip:
     def _to_rgb(self, stored: "VideoFrame", kind: str, size: tuple[int, int]) -> np.ndarray:
         stored.colorspace = self.matrix
         with _explaining_damage():
-            return convert(stored, kind, size).to_ndarray()
+            return reformat(stored, kind, size).to_ndarray()
 
     def first_frame(self) -> "VideoFrame":
         """The frame whose pixel format, colour tags and rotation stand for the clip's."""
@@ -211,7 +211,7 @@ def _packets(stream: Any) -> Iterator[tuple["Packet", list["VideoFrame"]]]:
             yield packet, stream.decode(packet) if packet.stream.index == stream.index else []
 
 
-def convert(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: Any) -> "VideoFrame":
+def reformat(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: Any) -> "VideoFrame":
     """A frame in the pixel format `kind`, with exact rounding: FFmpeg's default loses a level."""
     reformatter = pyav().video.reformatter
     flags = reformatter.Interpolation
@@ -221,7 +221,7 @@ def convert(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: An
 
 
 def coding_of(kind: "VideoFormat", matrix: int, color_range: int) -> Coding | None:
-    """The coding of a format of three Y′CbCr planes; None for the others, which `convert` takes."""
+    """The coding of a format of three Y′CbCr planes; None for the others, which `reformat` takes."""
     if matrix not in LUMA_WEIGHTS or not re.fullmatch(r"yuvj?4\d\dp(\d+le)?", kind.name):
         return None
     full_range = color_range == FULL_RANGE or kind.name.startswith("yuvj")

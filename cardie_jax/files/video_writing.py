@@ -16,10 +16,10 @@ from cardie_jax.files.video import (
     LIMITED_RANGE,
     Clip,
     coding_of,
-    convert,
     frame_rate,
     planes_of,
     pyav,
+    reformat,
 )
 from cardie_jax.files.writing import atomic
 from cardie_jax.imaging.ycbcr import rgb_to_planes
@@ -144,7 +144,7 @@ class VideoWriter:
         else:
             rgb = frames.from_ndarray(stored, "rgb24" if stored.dtype == np.uint8 else DEEP_RGB)
             rgb.colorspace = self._matrix
-            frame = convert(rgb, video.pix_fmt, self._clip.size, dst_color_range=video.color_range)
+            frame = reformat(rgb, video.pix_fmt, self._clip.size, dst_color_range=video.color_range)
         frame.pts, frame.time_base, frame.duration = like.pts, self._tick, like.duration
         return frame
 

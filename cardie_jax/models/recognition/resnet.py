@@ -21,7 +21,7 @@ SCENE_ATTRIBUTES = {"natural light": 74, "man-made": 88, "open area": 89, "no ho
 """The outputs of `SceneAttributes` that CARDIE's semantic baseline uses."""
 
 
-class Block(nnx.Module):
+class ResidualBlock(nnx.Module):
     """A residual block of convolutions, each given as (outputs, size, stride)."""
 
     def __init__(
@@ -64,7 +64,7 @@ class ResNet(nnx.Module):
                 width, stride = 64 << stage, 2 if stage and not index else 1
                 basic = [(width, 3, stride), (width, 3, 1)]
                 bottleneck = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
-                block = Block(inputs, basic if depth < 50 else bottleneck, rngs=rngs)
+                block = ResidualBlock(inputs, basic if depth < 50 else bottleneck, rngs=rngs)
                 self.stages[stage].append(block)
                 inputs = block.outputs
         self.head = nnx.Linear(inputs, num_classes, rngs=rngs)

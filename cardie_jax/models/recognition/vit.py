@@ -52,7 +52,7 @@ def split_torchvision(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return result
 
 
-class Block(nnx.Module):
+class EncoderBlock(nnx.Module):
     """Self-attention and an MLP, each after a layer norm."""
 
     def __init__(self, width: int, heads: int, epsilon: float, *, rngs: nnx.Rngs) -> None:
@@ -95,7 +95,7 @@ class ViT(nnx.Module):
         self.patches = nnx.Conv(3, width, (patch, patch), patch, padding="VALID", rngs=rngs)
         self.class_token = nnx.Param(jnp.zeros((1, 1, width)))
         self.positions = nnx.Param(0.02 * rngs.params.normal((1, (size // patch) ** 2 + 1, width)))
-        self.blocks = nnx.List(Block(width, heads, epsilon, rngs=rngs) for _ in range(depth))
+        self.blocks = nnx.List(EncoderBlock(width, heads, epsilon, rngs=rngs) for _ in range(depth))
         self.norm = nnx.LayerNorm(width, epsilon=epsilon, rngs=rngs)
         self.head = nnx.Linear(width, num_classes, rngs=rngs)
 

@@ -154,7 +154,7 @@ def _candidates(first: Array, last: Array, scores: Array, level: int) -> Candida
     return boxes.reshape(len(boxes), -1, 4), scores.reshape(len(scores), -1, scores.shape[-1])
 
 
-SCALES = {
+VARIANTS = {
     (5, "n"): ((16, 32, 64, 128, 256), (1, 2, 3, 1)),
     (5, "m"): ((48, 96, 192, 384, 768), (2, 4, 6, 2)),
     (8, "n"): ((16, 32, 64, 128, 256), (1, 2, 2, 1)),
@@ -186,7 +186,7 @@ class YOLO(nnx.Module):
     def __init__(
         self, version: int, size: str, num_classes: int = 80, *, anchors: bool, rngs: nnx.Rngs
     ) -> None:
-        widths, repeats = SCALES[version, size]
+        widths, repeats = VARIANTS[version, size]
         stage = functools.partial(C3 if version == 5 else C2f, rngs=rngs)
         self.backbone: nnx.List = nnx.List(
             [unit(3, widths[0], 6 if version == 5 else 3, 2, rngs=rngs)]
