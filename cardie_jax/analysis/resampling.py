@@ -22,7 +22,7 @@ class Oversampling:
     """How many times each minority image appears."""
 
     def check_oversampling(self) -> None:
-        """Refuses values that mean nothing."""
+        """Refuses invalid settings."""
         require(0 <= self.minority_share <= 1, "minority_share must be from 0 to 1.")
         require(1 <= self.n_overs <= 1000, "n_overs must be from 1 to 1000.")
 
@@ -100,9 +100,9 @@ class Strategy(NamedTuple):
     The rules are:
         none: Every image counts once.
         repeat: The minority's images appear `n_overs` times (CARDIE's Section 4).
-        random: As many images as that, drawn at random, do.
+        random: The same number of images, drawn at random, appear `n_overs` times.
         smooth: An image's loss is weighted by its group's size to the power −`strength`.
-        dro: It is weighted by exp(`strength` × its group's recent loss).
+        dro: An image's loss is weighted by exp(`strength` × its group's recent loss).
         relight: The share `strength` of the examples gets the light of another training pair. With
             a grouping, every group lends its light equally often.
     """
@@ -163,7 +163,7 @@ class Strategy(NamedTuple):
     def _donors(
         self, trained: Bool[np.ndarray, " n"], group_sizes: Int[np.ndarray, " trained"], seed: int
     ) -> Int[np.ndarray, "n draws"]:
-        """Each image itself, apart from a share of draws among the trained images."""
+        """Each image's donors: random training images for the share `strength`, else itself."""
         odds = sampling_weights(1 / group_sizes if self.grouping else np.ones(len(group_sizes)))
         donors = np.arange(len(trained))[:, None].repeat(_DONORS, 1)
         shape = len(odds), round(self.strength * _DONORS)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 FEWEST_FOR_WORST = 5
-"""A smaller cluster's mean says more about its few images than about their kind of light."""
+"""The fewest images in the worst cluster, since a smaller cluster's mean is mostly noise."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Search:
     """jaccard: on all descriptors, times the share clustered. euclidean: on the kept ones."""
 
     def check(self) -> None:
-        """Refuses values that mean nothing."""
+        """Refuses invalid settings."""
         require_choice("search.score", self.score, ("jaccard", "euclidean"))
         require(
             0 <= self.min_share <= self.max_share <= 1,
@@ -81,7 +81,7 @@ class Search:
 
 
 class Quality(NamedTuple):
-    """How good one labelling is. Rows that do not split have no silhouette and no score."""
+    """The scores of one labelling. Rows that do not split have no silhouette and no score."""
 
     clusters: int = 1
     noise_share: float = 0.0
@@ -116,7 +116,7 @@ def assess(
 
 
 def choose(points: list[GridPoint], max_noise: float) -> GridPoint:
-    """The best score among the quiet points; ties go to more descriptors, then the larger size."""
+    """The best point within `max_noise`; ties go to more descriptors, then the larger size."""
 
     def merit(point: GridPoint) -> tuple:
         _, noise, _, score = point.quality

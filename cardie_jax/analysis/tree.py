@@ -12,7 +12,7 @@ from cardie_jax.imaging.color import ArrayT
 from cardie_jax.imaging.measures.features import FEATURES
 
 Merit = Callable[[Float[np.ndarray, "*batch k"]], Float[np.ndarray, "*batch"]]
-"""How good a leaf is, from the sum of its images' statistics."""
+"""A leaf's score, from the sum of its images' statistics."""
 
 _CUTS = 64
 
@@ -64,7 +64,7 @@ def grow_tree(
     min_size: int,
     min_gain: float = 0.0,
 ) -> list[Leaf]:
-    """Splits, again and again, whichever leaf gains the most merit by it.
+    """Grows a tree greedily: each step splits the leaf whose split gains the most merit.
 
     It stops at `leaves`, or when no split with `min_size` rows on each side gains over `min_gain`.
     """

@@ -48,7 +48,7 @@ class ProfileSettings(Oversampling):
     """Eq. 1's K: how many images make the mean image; 0 means all."""
 
     def check_profile(self, paired: bool = True) -> None:
-        """Refuses values that mean nothing, or that need targets where none are `paired`."""
+        """Refuses invalid settings, and `clusters=operator` for a set that is not `paired`."""
         require_choice("clusters", self.clusters, ("cardie", "operator"))
         require(paired or self.clusters == "cardie", "clusters=operator needs pairs: set targets.")
         require(1 <= self.max_clusters <= 100, "max_clusters must be from 1 to 100.")
@@ -173,8 +173,8 @@ def fit_profile(
 ) -> tuple[Profile, Clustering | None]:
     """Runs the rest of Algorithm 1 on a scan, and clusters it; a tree comes without a search.
 
-    A descriptor that varies by no more than its measurement noise splits nothing. With
-    `first_rules`, for a run that resumes from release 0.1, it does, and names follow majorities.
+    A descriptor that varies by no more than its measurement noise splits nothing. `first_rules`
+    resumes a run of release 0.1: it keeps such descriptors, and names clusters by their majority.
     """
     percentiles = [settings.dark_percentile, settings.bright_percentile]
     low, high = np.percentile(measured.mean_image, percentiles).tolist()
@@ -224,7 +224,7 @@ def _colors_within_noise(measured: Measurements, flags: pd.DataFrame) -> list[st
 def fit_flags(
     flags: pd.DataFrame, settings: ProfileSettings, ignored: Sequence[str] = (), most: bool = False
 ) -> tuple[Profile, Clustering]:
-    """Runs the search on a table of boolean descriptors, but for the `ignored` columns."""
+    """Runs the search on a table of boolean descriptors, without the `ignored` columns."""
     flags = flags.drop(columns=list(ignored))
     clustering = cluster(flags.to_numpy(bool), settings.search)
     names = name_clusters(flags, clustering.labels, most)

@@ -1,4 +1,4 @@
-"""How unlike the rest of its set an image's light and colour are."""
+"""Rarity: the distance of an image's light and colour from the rest of its set."""
 
 import numpy as np
 from jaxtyping import Float
@@ -8,7 +8,7 @@ from cardie_jax.auditing.measurements import Measurements
 _REFERENCE = 512
 """The most images that each one is compared with."""
 _NEIGHBOURS = 0.1
-"""The share of them that count as its neighbours, so that a handful of alike images stay rare."""
+"""The share of the reference that counts as neighbours, so that a few alike images stay rare."""
 
 
 def rarity(measured: Measurements) -> Float[np.ndarray, " n"]:

@@ -26,7 +26,7 @@ NEGLIGIBLE_DB = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class Grouping:
-    """Anyone's way of grouping the images."""
+    """A named grouping of the images: the audit's, a baseline's or the user's."""
 
     name: str
     labels: pd.Series
@@ -34,7 +34,7 @@ class Grouping:
     quality: Quality | None = None
     """For a grouping that the search found."""
     refit: Refit | None = None
-    """For a grouping that was fitted to the targets, and so has to be again in each fold."""
+    """Refits the grouping in each fold, if it was fitted to the targets."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Everything that an audit finds."""
+"""The result of an audit: its tables, its profile and its summary."""
 
 import dataclasses
 from typing import Any

@@ -69,7 +69,7 @@ def audit_images(
 
 
 def _input_notes(source: Source, measured: Measurements) -> list[str]:
-    """Sentences on how the files were taken, where that may not be what the user meant."""
+    """Notes on clipped values, sampled videos, and a pairing that may be a mistake."""
     notes = []
     if clipped := measured.out_of_range:
         notes.append(

@@ -1,4 +1,4 @@
-"""What training sees: a resampled, shuffled and endless stream of paired crops."""
+"""The training stream: resampled, shuffled and endless paired crops."""
 
 import dataclasses
 import functools
@@ -30,7 +30,7 @@ class Examples(Hashable, Protocol):
 
 @runtime_checkable
 class Windowed(Protocol):
-    """Examples of which a part can be read for less than the whole."""
+    """Examples that can read a window without decoding the whole photo."""
 
     def size(self, index: int) -> tuple[int, int]: ...
 
@@ -51,14 +51,14 @@ class CropSettings:
     """Random mirroring: none, horizontal or both."""
 
     def check_crops(self) -> None:
-        """Refuses values that mean nothing."""
+        """Refuses invalid settings."""
         require(self.crop > 0, "crop must be at least 1.")
         require_choice("flips", self.flips, _FLIPPED_AXES)
 
 
 @dataclasses.dataclass(frozen=True)
 class Cropper:
-    """`CropSettings` at work, on the host or, as a static argument, on a device."""
+    """Picks crops by `CropSettings`, on the host or, as a static argument, on a device."""
 
     crop: int
     spread: bool
@@ -113,13 +113,13 @@ class Stream:
         return digests | dataclasses.asdict(self.cropper)
 
     def draws(self, start: int, count: int) -> Draws:
-        """All that is random about `count` examples, from the position `start` on."""
+        """The random numbers of `count` examples, from the position `start` on."""
         first, offset = divmod(start, self.epoch_size)
         begins = enumerate(range(-offset, count, self.epoch_size), first)
         return np.concatenate([self._epoch(n)[max(-at, 0) : count - at] for n, at in begins])
 
     def read(self, start: int, count: int) -> dict[str, AnyArray]:
-        """Those examples, as a batch."""
+        """A batch of `count` examples, from the position `start` on."""
         draws = self.draws(start, count)
         crops = [self._crop(draw) for draw in draws]
         views = {name: np.stack([crop[name] for crop in crops]) for name in crops[0]}
@@ -137,7 +137,7 @@ class Stream:
 
 
 def extras(columns: Mapping[str, AnyArray], draws: Draws) -> dict[str, AnyArray]:
-    """What a batch holds beside its crops."""
+    """A batch's entries beside its crops: each example's random key and `columns`."""
     return {"key": draws[:, 1:3], **{name: values[draws[:, 0]] for name, values in columns.items()}}
 
 

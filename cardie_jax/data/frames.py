@@ -1,4 +1,4 @@
-"""Stands a video for a set of photos: frames sampled over time, each labelled with its shot."""
+"""Samples a video's frames over time, as photos that are labelled with their shot."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -141,7 +141,7 @@ def _prepared(settings: LabelSettings) -> LabelledSet:
 
 
 def _stored_labels(names: list[str], record: Callable, classes: Sequence[str]) -> Labels:
-    """A test split's labels are withheld, as -1."""
+    """A prepared set's labels. Images labelled -1, as in a test split, are skipped."""
     found = {name: _truth(record(name)) for name in progress(names, "Labels", len(names))}
     truths = {name: t for name, t in found.items() if isinstance(t, Objects) or t >= 0}
     skipped = [Skipped(name, "it has no label") for name in names if name not in truths]

@@ -1,4 +1,4 @@
-"""Where the files of a training set lie: a user's folders, or the official layout of a set."""
+"""The layouts of training sets: a user's folders, or a public set's official folders."""
 
 import dataclasses
 from collections.abc import Callable

@@ -12,9 +12,9 @@ from cardie_jax.errors import UserError, require
 from cardie_jax.files.listing import Skipped, list_images, split_suffix
 
 ANY_ENDING = "*:"
-"""The tags by which an input's name is its target's, followed by anything."""
+"""The `pair` setting for inputs whose names start with their target's."""
 ITSELF = ":"
-"""The tags by which a file is knowingly its own target."""
+"""The `pair` setting that makes each file its own target."""
 
 _WORDS = re.compile(r"[-_. ]?[^\W\d_]+|\d+|.")
 _NUMBERS = re.compile(r"\d+")

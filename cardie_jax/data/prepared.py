@@ -85,7 +85,7 @@ class TiledSet(ImageSet):
         return self._example(index).size(overview=self._overview)
 
     def window(self, index: int, rows: slice, columns: slice) -> Views:
-        """A part of an example, for the cost of that part."""
+        """A window of an example, decoded from only the tiles that it touches."""
         if index in self._cache or (self._overview and self._room > 0):
             return {name: view[rows, columns] for name, view in self[index].items()}
         return _in_rgb16(self._example(index).read(rows, columns, overview=self._overview))

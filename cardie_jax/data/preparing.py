@@ -64,7 +64,7 @@ def prepare(layout: Layout, settings: DatasetSettings) -> tuple[Path, dict[str, 
 
 
 def origin_and_state(layout: Layout, s: DatasetSettings) -> tuple[str, str]:
-    """Digests of where the files lie and how they are read, and of the state that they are in."""
+    """Two digests: of the folders and the reading settings, and of the files' current stamps."""
     folders = [str(as_path(f).resolve()) for f in (s.inputs, s.targets, s.developed) if f]
     origin = (
         folders,
@@ -85,7 +85,7 @@ def origin_and_state(layout: Layout, s: DatasetSettings) -> tuple[str, str]:
 def _prepare_all(
     layout: Layout, settings: DatasetSettings, folder: Path, skipped: list[Skipped]
 ) -> list[dict[str, Any]]:
-    """The index's rows. Each host starts elsewhere, and takes over the files that others made."""
+    """The index's rows. Each host starts at another example, and reuses other hosts' files."""
 
     def prepare_one(name: str) -> dict[str, Any]:
         entry = layout.entries[name]
@@ -119,7 +119,7 @@ def _read(entry: Entry, register: bool, settings: DatasetSettings) -> dict[str, 
 
 
 def _as_stored(pixels: Shaped[np.ndarray, "h w 3"], side: int) -> Shaped[np.ndarray, "y x 3"]:
-    """8 bits stay 8 bits, unless the photo is shrunk to `side`; all else has 16."""
+    """The photo, shrunk to the long `side`, as uint16; an unshrunk 8-bit photo stays uint8."""
     if not side or max(pixels.shape[:2]) <= side:
         return pixels if pixels.dtype == np.uint8 else as_dtype(pixels, np.uint16)
     deep = pyvips.Image.new_from_array(np.ascontiguousarray(as_dtype(pixels, np.uint16)))

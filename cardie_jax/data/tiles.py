@@ -1,4 +1,4 @@
-"""One prepared example in a file of separately compressed tiles, so that a crop costs a crop.
+"""One prepared example in a file of separately compressed tiles, so that a crop decodes few.
 
 A file starts with the length of a JSON header, as 8 little-endian bytes, and that header. The
 tiles follow row by row, each with all its views, and then the tiles of the overview. A view's

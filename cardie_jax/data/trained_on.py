@@ -1,4 +1,4 @@
-"""Finds the images that a trained model has seen, on which its scores flatter it."""
+"""Finds the images that a model was trained on, where its scores are too high."""
 
 import dataclasses
 import hashlib
@@ -25,7 +25,7 @@ def trained_on(workdir: str | Path, folder: Path | None, names: Collection[str])
     are compared instead. A run that started from another run's weights has seen its images too.
 
     Args:
-        workdir: Any path or name. One that is not a finished fit's gives the empty set.
+        workdir: Any path or name. The result is empty unless it is a finished fit's workdir.
         folder: The folder that holds `names`, or None for the examples of a prepared set.
         names: The images to look for.
     """
@@ -68,7 +68,7 @@ def _files_of(seen: Collection[str], config: Mapping[str, Any]) -> list[Path]:
 
 
 def _same_bytes(files: Collection[Path], folder: Path, names: Collection[str]) -> set[str]:
-    """Reads only the files that are not in both lists and have a size that is."""
+    """The `names` that equal one of `files`. Only other paths of a matching size are read."""
     paths = {path.resolve() for path in files if path.is_file()}
     found = {name for name in names if (folder / name).resolve() in paths}
     rest = {name: _size(folder / name) for name in names if name not in found}

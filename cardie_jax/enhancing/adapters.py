@@ -40,7 +40,7 @@ class Operator:
 
     Attributes:
         name: The built-in name or the file's stem, for a row of results.
-        fingerprint: Text that changes with what the operator does; empty if that is unknown.
+        fingerprint: Text that changes with the operator's effect; empty if that is unknown.
         choices: The enhancer that a router chose, by the name of the photo.
         pointwise: Whether `render` is one colour mapping.
         adaptive: Whether `decide` depends on the photo.
@@ -200,7 +200,7 @@ class LookOperator(Operator):
 
     @functools.cached_property
     def _every_color(self) -> UInt32[Array, " 256**3"]:
-        """The packed result for each 8-bit colour, which are as many as the pixels of 8 frames."""
+        """The packed result for each 8-bit colour. It costs as much to compute as 8 HD frames."""
         colors = np.arange(256**3, dtype="<u4").view(np.uint8).reshape(1, -1, 4)
         colors[..., :3] = self(colors[..., :3])
         return jax.device_put(colors.view("<u4").ravel())

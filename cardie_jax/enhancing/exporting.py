@@ -197,6 +197,6 @@ def _all_colors() -> Iterator[Colors]:
 
 
 def _difference(found: Image, expected: Image) -> float:
-    """The largest, in 8-bit levels."""
+    """The largest difference between two images, in 8-bit levels."""
     gap = np.maximum(found, expected) - np.minimum(found, expected)
     return float(gap.max()) * 255 / white(found.dtype)

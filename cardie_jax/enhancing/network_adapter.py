@@ -37,7 +37,7 @@ class NetworkOperator(Operator):
             return restore(self._model, image, mask=mask, decision=decision)
 
     def _whole(self, images: Images) -> Batch:
-        """What `restore` computes piece by piece, for sizes that may be symbolic."""
+        """The result of `restore` without tiles, for sizes that may be symbolic."""
         model, values = self._model, to_float(images)
         if hasattr(model, "restore_tiles"):
             return model(values)

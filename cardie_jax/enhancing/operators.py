@@ -1,4 +1,4 @@
-"""The one vocabulary of operators: what a name, a file or an object does to photos.
+"""The one vocabulary of operators: loads an `Operator` from a name, a file or an object.
 
 `enhance`, `adverse`, `route` and `export` all get their operators from `load_operator`.
 """

@@ -1,4 +1,4 @@
-"""Which library decodes which format. Decoders return pixels as they were stored."""
+"""A decoder for each image format. Each returns the pixels as they were stored."""
 
 import contextlib
 import io
@@ -178,7 +178,7 @@ def _vips(data: bytes, fail_on: str = "error", *, oriented: bool = False, **opti
 
 
 def _jpeg(data: bytes) -> Stored:
-    """Half the cost of pyvips on small files, and libjpeg's complaint comes back per file."""
+    """Uses simplejpeg, which halves pyvips' cost on small files and reports each file's damage."""
     segments, end = headers.split_jpeg(data)
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
@@ -194,7 +194,7 @@ def _jpeg(data: bytes) -> Stored:
             raise UnreadableImage(f"the JPEG file is cut short or damaged ({error})") from error
         tidied = b"".join([data[:2], *segments, data[end:]])
         if len(tidied) < len(data):
-            return _jpeg(tidied)  # Only the first complaint is heard, and it may hide a worse one.
+            return _jpeg(tidied)  # libjpeg reports one warning, which may hide a worse one.
         return _vips(data)  # Trailing bytes and unusual chroma layouts do the picture no harm.
     # Each part of a profile starts with its own number and the number of parts.
     parts = sorted(headers.segment_bodies(segments, headers.APP2, headers.ICC_NAME))

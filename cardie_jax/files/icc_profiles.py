@@ -86,7 +86,7 @@ def srgb_profile(*, grey: bool = False) -> bytes:
 
 
 def output_profile(*, grey: bool) -> bytes:
-    """The sRGB profile of the files that this package writes, by which it also knows them."""
+    """The sRGB profile that this package embeds, which also identifies its own output files."""
     return _profile(_SRGB, _SRGB_CURVE, grey, "sRGB (cardie_jax)")
 
 

@@ -1,4 +1,4 @@
-"""The list of the files that a run wrote in its workdir, by which they are told from the user's."""
+"""The list of files that a run wrote in its workdir, which tells them from the user's files."""
 
 import dataclasses
 import hashlib
@@ -32,7 +32,7 @@ class Ledger:
 
     Attributes:
         files: The files of the last run.
-        training: The outputs in which a training began to write and did not say that it stopped.
+        training: The output folders of a training that is running or was killed.
         replaced: The files of the run before, while the new ones are being moved into place.
         moving: The folders that the new files are being moved from.
     """
@@ -57,7 +57,7 @@ class Ledger:
 
 
 def written_in(root: Path) -> Collection[str]:
-    """The files that a run wrote in `root` or, if its lists cannot be read, that it may have."""
+    """The files that a run wrote in `root`; if its ledger is damaged, all its likely outputs."""
     try:
         return Ledger.read(root).files.keys()
     except UserError:

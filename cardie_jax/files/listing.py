@@ -31,7 +31,7 @@ def skipped_table(skipped: Iterable[Skipped]) -> pd.DataFrame:
 def list_images(
     root: str | Path, exclude: Collection[Path] = (), *, videos: bool = False
 ) -> tuple[list[str], list[Skipped]]:
-    """The sorted paths below `root` of its images, and of what could not be listed.
+    """The images' sorted paths below `root`, and the files and folders that were skipped.
 
     Links are followed, but each folder is visited once, under its real name if it has one here.
     Hidden files, system folders, the folders in `exclude`, and the files that a run wrote in a
@@ -84,7 +84,7 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 
 def _visible_entries(folder: Path) -> dict[str, tuple[bool, bool]]:
-    """By name, whether each entry is a folder and whether it is a link."""
+    """The name of each entry that is not hidden, with the flags (is a folder, is a link)."""
     if is_remote(folder):
         entries = {name: (is_folder, False) for name, is_folder in list_remote(folder).items()}
     else:

@@ -66,7 +66,7 @@ class Mirror:
         self._each(self._download, [n for n in self._stored if self._stored[n] != here.get(n)])
 
     def users_objects(self) -> set[str]:
-        """The objects that the manifest does not list. Those edited since it are downloaded."""
+        """The names of the objects that the manifest lacks. It also downloads edited objects."""
         prefix = self._remote.path.rstrip("/") + "/"
         found = self._storage.find(prefix, detail=True)
         self._storage.invalidate_cache()
@@ -83,7 +83,7 @@ class Mirror:
         return objects.keys() - self._stored.keys()
 
     def push(self) -> None:
-        """Uploads what has changed, then the manifest, and only then deletes what is gone."""
+        """Uploads the changed files, then the manifest, and then deletes the removed files."""
         with self._snapshot() as (versions, frozen):
             if versions == self._stored:
                 return
@@ -104,7 +104,7 @@ class Mirror:
 
     @contextlib.contextmanager
     def pushing(self) -> Iterator[None]:
-        """Pushes now and then while the block runs, and when it ends in any way."""
+        """Pushes periodically while the block runs, and once more when it ends or fails."""
         ended = threading.Event()
 
         def keep_pushing() -> None:
@@ -196,7 +196,7 @@ def local_folder(folder: str | Path) -> Path:
 
 
 def local_weights(setting: str) -> Path | None:
-    """The file or folder that a setting names, if it names one, on this machine."""
+    """The local path of a weights setting, downloaded if it is remote; None if it is empty."""
     if not is_remote(setting):
         return as_path(setting) if setting else None
     remote = as_path(setting)

@@ -66,7 +66,7 @@ def map_images(
 def attempts(
     function: Callable[[str], R], names: Iterable[str], *, strict: bool, threads: int, ahead: int
 ) -> Iterator[R | Skipped]:
-    """Each image's result or, unless that stops a `strict` run, why it has none."""
+    """Yields each image's result, or a `Skipped` if it is unreadable. `strict` raises instead."""
 
     def attempt(name: str) -> R | Skipped:
         try:
@@ -98,13 +98,13 @@ def require_some(failures: list[Skipped], images: int) -> None:
 
 
 def progress(items: Iterable[T] | None, label: str, total: int, unit: str = "images") -> tqdm:
-    """A progress bar for work that turns out to be long, in a terminal or notebook but no log."""
+    """A progress bar that appears after a second, and only in a terminal or notebook."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=1, disable=not watched)
 
 
 def ticking(items: Iterator[T], bar: tqdm) -> Iterator[T]:
-    """Moves a bar that outlasts this loop as `items` are taken."""
+    """Yields `items`, and advances `bar` for each without closing it."""
     for item in items:
         bar.update()
         yield item
@@ -124,6 +124,6 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def usual_threads() -> int:
-    """One for each core that this process may use, up to 16."""
+    """The default number of threads: one for each core that this process may use, up to 16."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, 16)

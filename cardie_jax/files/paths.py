@@ -11,7 +11,7 @@ from cardie_jax.errors import UserError
 _EXTRAS = {"gs://": "gcs", "s3://": "s3"}
 _STORAGE_LIBRARIES = {"aiobotocore", "aiohttp", "botocore", "gcsfs", "google", "s3fs"}
 _listed_stamps: dict[str, str] = {}
-"""The stamps from the last listing of each folder in object storage, which spare a request each."""
+"""Remote files' stamps from their folder's last listing, which saves a request for each file."""
 
 
 def is_remote(path: str | Path) -> bool:
@@ -42,7 +42,7 @@ def is_storage_error(error: BaseException) -> bool:
 
 
 def list_remote(folder: Any) -> dict[str, bool]:
-    """By name, whether each entry of a folder in object storage is a folder, from one listing."""
+    """Lists a folder in object storage: each entry's name, and True if it is a folder."""
     listed = folder.fs.ls(folder.path, detail=True, refresh=True)
     folder.fs.invalidate_cache()  # It would be searched from the start for every object.
     entries, prefix = {}, folder.path.rstrip("/") + "/"
@@ -90,5 +90,5 @@ def digest(value: object) -> str:
 
 
 def cache_folder() -> Path:
-    """Where this machine keeps what can be made or fetched again."""
+    """The local cache folder, for files that can be made or downloaded again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cardie_jax"

@@ -118,7 +118,7 @@ def check_scale(*sides: Files, white: float) -> None:
 
 
 def _seems_narrow(files: Files) -> bool:
-    """Whether at least half of the files have 16 bits, and none of those is known to use them."""
+    """Whether at least half of the files are 16-bit, and no 16-bit file uses the full range."""
     narrow, levels = 0, {}
     for name, stored in _decoded(files):
         if stored.pixels.dtype.kind == "f":

@@ -136,8 +136,8 @@ def read_text(path: Path, kind: str = "text") -> str:
 def read_table(path: str | Path, implied: Sequence[str] = ()) -> CsvTable:
     """Reads a UTF-8 table with commas, semicolons, tabs or bars, below any title lines.
 
-    `implied` are the columns of a kind of file that comes without titles. They hold unless a row
-    names most of them.
+    `implied` are the columns of a kind of file that comes without titles. They are used unless
+    a row names most of them.
     """
     path = as_path(path)
     text = read_text(path, "CSV")
@@ -172,7 +172,7 @@ def _regularity(lines: list[str], delimiter: str) -> tuple[int, bool]:
 def _header(
     lines: list[str], delimiter: str, path: Path, implied: Sequence[str]
 ) -> tuple[int, list[str]]:
-    """The first row that has a title for every column in use, but perhaps an index's."""
+    """The header's line and titles: the first row that fills all used columns but an index."""
     rows = _rows(lines, delimiter)
     named = (len({*map(column_key, row)}.intersection(implied)) for _, row in rows)
     if implied and 2 * max(named, default=0) <= len(implied):
@@ -303,7 +303,7 @@ def match_names(
 def _anchored(
     paths: dict[str, tuple[str, ...]], listed: Collection[tuple[str, ...]], folder: Path | None
 ) -> dict[str, tuple[str, ...]]:
-    """Puts the last names of `folder` before `paths`, while `listed` has them or another split."""
+    """Prefixes `paths` with parts of `folder`, while `listed` has the part or another split."""
     for part in reversed(_path(f"{folder.absolute()}/_")[:-1] if folder else ()):
         known = set(paths.values())
         above = {row[i - 1] for row in listed for i in range(1, len(row)) if row[i:] in known}

@@ -11,11 +11,11 @@ from cardie_jax.files.paths import as_path
 T = TypeVar("T")
 
 
-def require_version(found: object, known: object, what: object) -> None:
-    """Refuses `what`, a stored file or folder, unless its version is the `known` one."""
+def require_version(found: object, known: object, stored: object) -> None:
+    """Refuses the file or folder `stored` unless its version is `known`."""
     require(
         found == known,
-        f"{what} has version {found}, but this release reads version {known}: it is of a later "
+        f"{stored} has version {found}, but this release reads version {known}: it is of a later "
         "release, so upgrade cardie_jax.",
     )
 

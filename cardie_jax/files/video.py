@@ -221,7 +221,7 @@ def reformat(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: A
 
 
 def coding_of(kind: "VideoFormat", matrix: int, color_range: int) -> Coding | None:
-    """The coding of a format of three Y′CbCr planes; None for the others, which `reformat` takes."""
+    """The coding of a format of three Y′CbCr planes; None for others, which `reformat` takes."""
     if matrix not in LUMA_WEIGHTS or not re.fullmatch(r"yuvj?4\d\dp(\d+le)?", kind.name):
         return None
     full_range = color_range == FULL_RANGE or kind.name.startswith("yuvj")

@@ -47,7 +47,7 @@ class HueRule:
         return [color for color in COLORS if color in self.colors.split(",")]
 
     def check(self) -> None:
-        """Refuses values that mean nothing."""
+        """Refuses invalid settings."""
         require_choice("hue.angle", self.angle, _ANGLES)
         require_choice("hue.share_of", self.share_of, ("all", "windows"))
         for color in self.colors.split(","):

@@ -71,7 +71,7 @@ def take_pixels(images: ArrayT, rows: Int[AnyArray, " y"], columns: Int[AnyArray
 
 @functools.lru_cache(maxsize=256)
 def _values_of(columns: bytes, channels: int) -> tuple[slice, Int[np.ndarray, " values"]]:
-    """NumPy takes single values several times faster than pixels of three."""
+    """The columns' span and value indices: NumPy takes values far faster than whole pixels."""
     at = np.frombuffer(columns, np.intp)
     values = channels * (at - at.min())[:, None] + np.arange(channels)
     return slice(at.min(), at.max() + 1), values.ravel()

@@ -84,7 +84,7 @@ def add_photo_noise(
 
 @jax.jit
 def _add_to_part(key: PRNGKeyArray, values: AnyArray, harder: Any, number: int | None) -> Array:
-    """The parts of an image share a and b. Each after the first has a `number` to draw by."""
+    """Adds noise to a part of an image. Parts share a and b; `number` seeds the later parts."""
     parameter_key, pixel_key = jax.random.split(key)
     pixel_key = pixel_key if number is None else jax.random.fold_in(pixel_key, number)
     a, b = noise_parameters(parameter_key, harder)

@@ -1,4 +1,4 @@
-"""The protocol by which a network tells training and tiling what is special about it.
+"""The protocol by which a network declares its optional traits to training and tiling.
 
 Any NNX module from (batch, h, w, 3) to the same shape is a network. All else is optional:
 
