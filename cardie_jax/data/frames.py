@@ -1,10 +1,10 @@
-"""Stands a video for a set of photos: frames sampled over time, each labelled with its shot."""
+"""Samples a video's frames over time, as photos that are labelled with their shot."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from cardie_jax.files.reading import Photo, to_photo
-from cardie_jax.files.stored import Stored
+from cardie_jax.files.stored_image import Stored
 from cardie_jax.files.video import Clip, duration
 
 _INTERVAL = 1.0

@@ -13,11 +13,11 @@ from cardie_jax.data.labels import Labels, read_labels, renamed
 from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.data.source import ReadSettings, Source
 from cardie_jax.errors import require, require_choice
-from cardie_jax.files.decoders import UnreadableImage
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import progress, refuse_skipped
 from cardie_jax.files.paths import stamp
 from cardie_jax.files.reading import decode_photo
+from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.sampling import centres
 
@@ -141,7 +141,7 @@ def _prepared(settings: LabelSettings) -> LabelledSet:
 
 
 def _stored_labels(names: list[str], record: Callable, classes: Sequence[str]) -> Labels:
-    """A test split's labels are withheld, as -1."""
+    """A prepared set's labels. Images labelled -1, as in a test split, are skipped."""
     found = {name: _truth(record(name)) for name in progress(names, "Labels", len(names))}
     truths = {name: t for name, t in found.items() if isinstance(t, Objects) or t >= 0}
     skipped = [Skipped(name, "it has no label") for name in names if name not in truths]

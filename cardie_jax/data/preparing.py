@@ -18,12 +18,12 @@ from cardie_jax.data.layouts import CATEGORIES, DatasetSettings, Entry, Layout
 from cardie_jax.data.source import read_pair
 from cardie_jax.data.tiles import TiledExample, encode_tiles
 from cardie_jax.errors import require
-from cardie_jax.files.formats import read_versioned
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import map_images
 from cardie_jax.files.paths import as_path, digest, stamp
 from cardie_jax.files.reading import read_photo
 from cardie_jax.files.srgb import as_dtype
+from cardie_jax.files.versioned import read_versioned
 from cardie_jax.files.writing import write_bytes, write_json
 from cardie_jax.imaging.picture import crop_to_picture
 
@@ -64,7 +64,7 @@ def prepare(layout: Layout, settings: DatasetSettings) -> tuple[Path, dict[str, 
 
 
 def origin_and_state(layout: Layout, s: DatasetSettings) -> tuple[str, str]:
-    """Digests of where the files lie and how they are read, and of the state that they are in."""
+    """Two digests: of the folders and the reading settings, and of the files' current stamps."""
     folders = [str(as_path(f).resolve()) for f in (s.inputs, s.targets, s.developed) if f]
     origin = (
         folders,
@@ -85,7 +85,7 @@ def origin_and_state(layout: Layout, s: DatasetSettings) -> tuple[str, str]:
 def _prepare_all(
     layout: Layout, settings: DatasetSettings, folder: Path, skipped: list[Skipped]
 ) -> list[dict[str, Any]]:
-    """The index's rows. Each host starts elsewhere, and takes over the files that others made."""
+    """The index's rows. Each host starts at another example, and reuses other hosts' files."""
 
     def prepare_one(name: str) -> dict[str, Any]:
         entry = layout.entries[name]
@@ -119,7 +119,7 @@ def _read(entry: Entry, register: bool, settings: DatasetSettings) -> dict[str, 
 
 
 def _as_stored(pixels: Shaped[np.ndarray, "h w 3"], side: int) -> Shaped[np.ndarray, "y x 3"]:
-    """8 bits stay 8 bits, unless the photo is shrunk to `side`; all else has 16."""
+    """The photo, shrunk to the long `side`, as uint16; an unshrunk 8-bit photo stays uint8."""
     if not side or max(pixels.shape[:2]) <= side:
         return pixels if pixels.dtype == np.uint8 else as_dtype(pixels, np.uint16)
     deep = pyvips.Image.new_from_array(np.ascontiguousarray(as_dtype(pixels, np.uint16)))

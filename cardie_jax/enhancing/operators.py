@@ -1,4 +1,4 @@
-"""The one vocabulary of operators: what a name, a file or an object does to photos.
+"""The one vocabulary of operators: loads an `Operator` from a name, a file or an object.
 
 `enhance`, `adverse`, `route` and `export` all get their operators from `load_operator`.
 """
@@ -22,17 +22,14 @@ from cardie_jax.enhancing.adapters import (
 )
 from cardie_jax.enhancing.cube import Cube
 from cardie_jax.enhancing.look import Look
+from cardie_jax.enhancing.onnx_runtime import OnnxImageModel
 from cardie_jax.enhancing.router import Router
-from cardie_jax.enhancing.runtime import OnnxImageModel
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.mirror import local_weights
 from cardie_jax.files.paths import as_path, digest
 from cardie_jax.harness.user_code import import_named, names_code
 from cardie_jax.imaging.operators.conditions import CONDITION_NAMES, CONDITIONS, condition
 from cardie_jax.imaging.operators.enhancers import NONE, STAGED
-from cardie_jax.imaging.operators.patches import Decision
-
-__all__ = ["Decision", "Operator", "built_in_names", "is_built_in", "load_operator"]
 
 _MAX_REALISTIC_PIXELS = 32_000_000
 """`night` and `haze` take 120 bytes a pixel. The paper's conditions take only their result."""

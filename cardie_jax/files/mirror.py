@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import tempfile
 import threading
 import time
@@ -16,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from cardie_jax.errors import UserError, require
-from cardie_jax.files.formats import read_versioned
 from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.files.paths import as_path, cache_folder, is_remote, stamp_all
+from cardie_jax.files.versioned import read_versioned
 from cardie_jax.files.writing import atomic, write_json
 
 MANIFEST = ".cardie_manifest.json"
@@ -26,7 +27,8 @@ SECONDS_BETWEEN_PUSHES = 30.0
 LAST_PUSH_WAITS = 2.0, 10.0, 30.0
 """The seconds to wait before each new try of a run's last push."""
 _VERSION = 1
-_UNFINISHED = (".partial", "orbax-checkpoint-tmp")
+_UNFINISHED = re.compile(r"(^|/)(\.[^/]*)?\.partial(/|$)|orbax-checkpoint-tmp")
+"""Hidden files and folders whose names end in .partial, and checkpoints still being written."""
 _UNSAVED = ".unsaved.partial"
 """Marks a copy that may be ahead of object storage, and holds the manifests it has seen there."""
 
@@ -64,7 +66,7 @@ class Mirror:
         self._each(self._download, [n for n in self._stored if self._stored[n] != here.get(n)])
 
     def users_objects(self) -> set[str]:
-        """The objects that the manifest does not list. Those edited since it are downloaded."""
+        """The names of the objects that the manifest lacks. It also downloads edited objects."""
         prefix = self._remote.path.rstrip("/") + "/"
         found = self._storage.find(prefix, detail=True)
         self._storage.invalidate_cache()
@@ -81,7 +83,7 @@ class Mirror:
         return objects.keys() - self._stored.keys()
 
     def push(self) -> None:
-        """Uploads what has changed, then the manifest, and only then deletes what is gone."""
+        """Uploads the changed files, then the manifest, and then deletes the removed files."""
         with self._snapshot() as (versions, frozen):
             if versions == self._stored:
                 return
@@ -102,7 +104,7 @@ class Mirror:
 
     @contextlib.contextmanager
     def pushing(self) -> Iterator[None]:
-        """Pushes now and then while the block runs, and when it ends in any way."""
+        """Pushes periodically while the block runs, and once more when it ends or fails."""
         ended = threading.Event()
 
         def keep_pushing() -> None:
@@ -165,9 +167,7 @@ class Mirror:
         files = {
             p.relative_to(self.local).as_posix(): p for p in self.local.rglob("*") if not p.is_dir()
         }
-        whole = {
-            n: p.stat() for n, p in files.items() if not any(mark in n for mark in _UNFINISHED)
-        }
+        whole = {n: p.stat() for n, p in files.items() if not _UNFINISHED.search(n)}
         return {name: [status.st_size, status.st_mtime_ns] for name, status in whole.items()}
 
     def _read_manifest(self) -> Versions:
@@ -196,19 +196,19 @@ def local_folder(folder: str | Path) -> Path:
 
 
 def local_weights(setting: str) -> Path | None:
-    """The file or folder that a setting names, if it names one, on this machine."""
+    """The local path of a weights setting, downloaded if it is remote; None if it is empty."""
     if not is_remote(setting):
         return as_path(setting) if setting else None
     remote = as_path(setting)
-    return _download([remote]) / remote.name if remote.is_file() else download_folder(remote)
+    return _download_files([remote]) / remote.name if remote.is_file() else download_folder(remote)
 
 
 def download_folder(remote: Path) -> Path:
     """A local copy of the files, without subfolders, that another program put in `remote`."""
-    return _download(sorted((path for path in remote.iterdir() if path.is_file()), key=str))
+    return _download_files(sorted((path for path in remote.iterdir() if path.is_file()), key=str))
 
 
-def _download(files: list[Any]) -> Path:
+def _download_files(files: list[Any]) -> Path:
     folder = cache_folder() / "downloads" / stamp_all(files)
     for path in progress(files, "Downloading", len(files), "files"):
         if not (folder / path.name).exists():

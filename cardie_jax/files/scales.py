@@ -14,8 +14,8 @@ from jaxtyping import Shaped
 
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.decoders import decode, is_deep, read_bytes
-from cardie_jax.files.profiles import output_profile
-from cardie_jax.files.stored import Stored, UnreadableImage
+from cardie_jax.files.icc_profiles import output_profile
+from cardie_jax.files.stored_image import Stored, UnreadableImage
 
 Files = tuple[Path, Sequence[str]]
 """A folder, and the paths of images below it."""
@@ -118,7 +118,7 @@ def check_scale(*sides: Files, white: float) -> None:
 
 
 def _seems_narrow(files: Files) -> bool:
-    """Whether at least half of the files have 16 bits, and none of those is known to use them."""
+    """Whether at least half of the files are 16-bit, and no 16-bit file uses the full range."""
     narrow, levels = 0, {}
     for name, stored in _decoded(files):
         if stored.pixels.dtype.kind == "f":
