@@ -35,7 +35,7 @@ class TaskWithResult(Task, Generic[R]):
         """The result of `compute` with `arguments`, which is written only if there is a `root`."""
         if root is None:
             return self.compute(None, **arguments)
-        with Workdir(root, self, overwrite=overwrite) as workdir:
+        with Workdir(root, self, overwrite=overwrite, own=arguments.get("own")) as workdir:
             result = self.compute(workdir, **arguments)
             result.write(workdir)
         return result

@@ -4,7 +4,7 @@ import contextlib
 import importlib.metadata
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -31,12 +31,22 @@ class Workdir:
     The results replace the earlier run's when the block succeeds; otherwise those stay as they
     were. Only a training's checkpoints and logs outlast a failure, so that it can resume.
 
+    `own` holds a Python caller's objects by setting. They are not recorded, but paths among them
+    are protected as inputs.
+
     Attributes:
         location: The folder in which the results end up.
         root: That folder or, if it is in object storage, the local copy that is saved to it.
     """
 
-    def __init__(self, root: str | Path, task: Task, *, overwrite: bool = False) -> None:
+    def __init__(
+        self,
+        root: str | Path,
+        task: Task,
+        *,
+        overwrite: bool = False,
+        own: Mapping[str, Any] | None = None,
+    ) -> None:
         self.location, self._task = as_path(root).resolve(), task
         self._resumes = set(task.resumes).intersection(task.writes)
         require(not self.location.is_file(), f"The workdir {root} is a file: name a folder.")
@@ -47,7 +57,7 @@ class Workdir:
             self._outputs = Outputs(self.root, mirror.users_objects() if mirror else ())
             self._previous = read_record(self.root)
             self._restarts = self._check_settings(root, overwrite)
-            self._kept = self._check_inputs()
+            self._kept = self._check_inputs(task.replace(**own or {}))
             self._outputs.require_replaceable(task.writes, self._resumes)
             if mirror:
                 stack.enter_context(mirror.pushing())
@@ -163,11 +173,11 @@ class Workdir:
             and record["config"].get(s.name) == s.field.metadata.get("was", s.value)
         }
 
-    def _check_inputs(self) -> set[str]:
+    def _check_inputs(self, with_own: Task) -> set[str]:
         """Refuses a run that would replace an input. Returns the earlier outputs that it reads."""
         earlier = {Path(name).parts[0] for name in self._outputs.names} - {RUN_RECORD}
         read: set[str] = set()
-        for setting in settings_of(self._task):
+        for setting in *settings_of(self._task), *settings_of(with_own):
             paths = setting.paths()
             require(
                 not (self.location in paths and self._means_earlier_run(setting, earlier)),

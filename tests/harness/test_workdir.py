@@ -85,6 +85,14 @@ def test_a_run_in_a_list_beside_a_function_is_not_replaced(photos):
     assert contents("trained") == before
 
 
+def test_a_run_that_a_mapping_names_as_an_enhancer_is_not_replaced(photos):
+    pretend("train_hdrnet", "trained", TRAINED)
+    before = contents("trained")
+    with pytest.raises(UserError, match="choose another --workdir"):
+        cardie_jax.adverse(photos, enhancers={"mine": "trained"}, workdir="trained", overwrite=True)
+    assert contents("trained") == before
+
+
 def test_a_column_that_the_user_added_is_not_lost(photos, capsys):
     assert cardie("audit", "u", inputs=photos) == 0
     pd.read_csv("u/images.csv").assign(mine=["x", "y"]).to_csv("u/images.csv", index=False)
