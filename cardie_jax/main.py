@@ -13,6 +13,7 @@ from absl import flags
 
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.paths import cache_folder, is_storage_error
+from cardie_jax.harness.allocator import reuse_freed_memory
 from cardie_jax.harness.presets import load_config, presets
 from cardie_jax.harness.settings import check_name, check_types, override, settings_of
 from cardie_jax.harness.task import Task
@@ -60,6 +61,7 @@ def run() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("VIPS_CONCURRENCY", "1")  # Images are read in parallel instead.
     logging.getLogger("pyvips").setLevel(logging.ERROR)
+    reuse_freed_memory()
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     sys.stdout.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     try:

@@ -6,7 +6,8 @@ mapping, and `DETAIL_CONTROLS` for the filter. A decision of zeros is the identi
 The filter splits the photo into five bands of detail, from 1 to 16 pixels wide, and adds a share
 of each band back. Faint detail, strong detail and detail in the shadows have their own shares. So
 it can remove noise and JPEG's blocks, sharpen, and raise local contrast as CLAHE does. It is linear
-in its controls, which makes its gradient cheap and lets a few hundred photos determine it.
+in its controls, which lets a few hundred photos determine it. Beside the bands, one hidden layer
+retouches each 2×2 block from the 4×4 pixels around it, and learns which textures the model needs.
 """
 
 import dataclasses
@@ -21,17 +22,19 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
-from cardie_jax.imaging.devices import per_batch, unfused
+from cardie_jax.imaging.devices import full_precision, per_batch, unfused
 
 Batch = Float[Array, "batch h w 3"]
 Plane = Float[Array, "batch h w"]
 
-COLOR_CONTROLS, DETAIL_CONTROLS = 10, 17
-STATISTICS, _HIDDEN = 13, 16
+COLOR_CONTROLS, DETAIL_CONTROLS = 10, 18
+STATISTICS, _HIDDEN, _TEXTURES = 13, 16, 16
+RETOUCH_WEIGHTS = "textures", "texture_bias", "retouch"
 
 _FORMAT = StoredFormat("look", version=1, maker="tune")
 _SPACINGS = 1, 2, 4, 8, 16
-_REACH = sum(_SPACINGS)
+_REACH = sum(_SPACINGS) + 1
+"""It is even, so that the patches of a large photo share their 2×2 blocks."""
 _TOE = 0.03
 """The power curve is about linear below this level, so that it does not amplify black."""
 
@@ -59,8 +62,11 @@ class Look:
     def identity(cls, key: PRNGKeyArray, size: tuple[int, int], local: bool = True) -> "Look":
         """A look that changes nothing, with or without the filter, ready to be fitted."""
         weights = {name: jnp.zeros(shape) for name, shape in _shapes(local).items()}
-        hidden = jax.random.normal(key, weights["hidden"].shape) / np.sqrt(STATISTICS)
-        return cls(weights | {"hidden": hidden, "scale": weights["scale"] + 1}, size)
+        for name, part in zip(("hidden", "textures"), jax.random.split(key), strict=True):
+            if name in weights:
+                shape = weights[name].shape
+                weights[name] = jax.random.normal(part, shape) / np.sqrt(shape[0])
+        return cls(weights | {"scale": weights["scale"] + 1}, size)
 
     @property
     def pointwise(self) -> bool:
@@ -93,17 +99,20 @@ class Look:
         return {"controls": hidden @ w["output"] + w["bias"], "levels": measured[:, :4]}
 
     def render(self, decision: dict[str, Array], images: Batch) -> Batch:
-        """Applies the filter and then the colour mapping, and clips to [0, 1]."""
+        """Applies the bands, the colour mapping and the retouching, and clips to [0, 1]."""
         controls, levels = (
             [decision[name][:, i, None, None] for i in range(decision[name].shape[1])]
             for name in ("controls", "levels")
         )
         planes = [images[..., channel] for channel in range(3)]
         if not self.pointwise:
-            planes = _filter(planes, controls[COLOR_CONTROLS:])
+            planes = _filter(planes, controls[COLOR_CONTROLS:-1])
         # Fused with the interleaving of the channels, the arithmetic would not be vectorised.
         mapped = unfused(lambda: _map_colors(planes, controls[:COLOR_CONTROLS], levels))
-        return jnp.stack(mapped, axis=-1)
+        if self.pointwise:
+            return jnp.stack(mapped, axis=-1)
+        strength = 1 + controls[-1][..., None]
+        return _clip(jnp.stack(mapped, axis=-1) + strength * _retouching(images, self.weights))
 
     def to_json(self) -> dict[str, Any]:
         """The content of look.json."""
@@ -133,14 +142,15 @@ def main_moves(pointwise: bool) -> Float[np.ndarray, "moves controls"]:
     moves = np.zeros((7, COLOR_CONTROLS + DETAIL_CONTROLS), np.float32)
     moves[range(5), [0, 1, 3, 4, 7]] = 0.3  # Stretch, exposure, neutral, gamma and saturation.
     detail = moves[:, COLOR_CONTROLS:]
-    detail[5, [0, 1, 2, -2]] = -0.3  # Less noise.
+    detail[5, [0, 1, 2, -3]] = -0.3  # Less noise.
     detail[6, 3:15:3] = 0.3  # More contrast in faint detail.
     return moves[:5, :COLOR_CONTROLS] if pointwise else moves
 
 
 def _shapes(local: bool) -> dict[str, tuple[int, ...]]:
     controls = COLOR_CONTROLS + local * DETAIL_CONTROLS
-    return {
+    retouch = (4 * 4 * 3, _TEXTURES), (_TEXTURES,), (_TEXTURES, 2 * 2 * 3)
+    return dict(zip(RETOUCH_WEIGHTS * local, retouch, strict=False)) | {
         "centre": (STATISTICS,),
         "scale": (STATISTICS,),
         "hidden": (STATISTICS, _HIDDEN),
@@ -233,6 +243,25 @@ def _filter(planes: list[Plane], controls: list[Array]) -> list[Plane]:
 
     reds, blues = color_detail(red), color_detail(blue)
     return [red + detail + reds, green + detail - reds - blues, blue + detail + blues]
+
+
+@full_precision
+def _retouching(images: Batch, weights: dict[str, Any]) -> Batch:
+    """A small change to each 2×2 block, from the square roots of the 4×4 pixels around it."""
+    batch, height, width, _ = images.shape
+    rows, columns = -(-height // 2), -(-width // 2)
+    margins = (0, 0), (1, 2 * rows + 1 - height), (1, 2 * columns + 1 - width), (0, 0)
+    roots = jnp.pad(jnp.sqrt(jnp.maximum(images, 0) + 0.01) - 0.33, margins, "edge")
+    blocks = roots.reshape(batch, rows + 1, 2, columns + 1, 6).swapaxes(2, 3)
+    blocks = blocks.reshape(batch, rows + 1, columns + 1, 12)
+    # Faint textures would be lost beside the mean colour, so that counts only a tenth.
+    kernel = weights["textures"].reshape(16, 3, _TEXTURES)
+    kernel = 20 * (kernel - 0.9 * kernel.mean(axis=0)).reshape(2, 2, 12, _TEXTURES)
+    layout = "NHWC", "HWIO", "NHWC"
+    textures = jax.lax.conv_general_dilated(blocks, kernel, (1, 1), "VALID", None, None, layout)
+    changes = jnp.tanh(textures + weights["texture_bias"]) @ (0.02 * weights["retouch"])
+    changes = changes.reshape(batch, rows, columns, 2, 6).swapaxes(2, 3)
+    return changes.reshape(batch, 2 * rows, 2 * columns, 3)[:, :height, :width]
 
 
 def _blurs(plane: Plane, spacings: tuple[int, ...]) -> list[Plane]:

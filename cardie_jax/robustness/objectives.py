@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from cardie_jax.analysis.detection import Objects, overlaps
@@ -42,6 +43,15 @@ class Boxes(NamedTuple):
     class_weights: Float[np.ndarray, " classes"]
 
 
+class Chances(NamedTuple):
+    """The probabilities that a classifier gives for the clean photo.
+
+    As a target they are less noisy than the label, and best met on a clean photo by leaving it.
+    """
+
+    by_class: Float[Array, " classes"]
+
+
 class TuningExample(NamedTuple):
     """A batch of one photo, as an enhancer would get it."""
 
@@ -50,7 +60,9 @@ class TuningExample(NamedTuple):
     statistics: Float[np.ndarray, "1 statistics"]
     """A look's statistics of the whole photo, before any crop."""
     target: Any
-    """The model's output for the true class, or `Boxes`."""
+    """The model's output for the true class, `Chances` or `Boxes`."""
+    clean: UInt8[np.ndarray, "1 h w 3"] | None = None
+    """For a classifier under several conditions, the photo without any."""
 
 
 def draw_examples(
@@ -75,7 +87,8 @@ def draw_examples(
             pixels = np.asarray(_truncate(degraded))
         whole = TuningExample(pixels, mask, np.asarray(_statistics(pixels, mask)), None)
         if weights is None:
-            return whole._replace(target=model.outputs[truth])
+            clean = framed.pixels if len(conditions) > 1 else None
+            return whole._replace(target=model.outputs[truth], clean=clean)
         return _with_boxes(whole, truth, framed.windows[0], weights, bool(model.network), rng)
 
     return thread_map(example, range(count), threads=1, ahead=8)
@@ -97,7 +110,7 @@ def _with_boxes(
     cropped: bool,
     rng: np.random.Generator,
 ) -> TuningExample:
-    """Adds the objects, and cuts a random crop, which lies within the photo if it can."""
+    """Adds the objects, and cuts a crop, within the photo if it can. Half of them are mirrored."""
     whole, (origin, photo) = np.array(example.mask.shape[:0:-1]), np.reshape(window, (2, 2))
     size = np.minimum(32 * np.ceil(_CROP * whole / 32).astype(int), whole) if cropped else whole
     start = np.where(photo > size, origin + rng.random(2) * (photo - size), (whole - size) / 2)
@@ -110,6 +123,10 @@ def _with_boxes(
     places = 16 if len(kept) <= 16 else _MOST_BOXES
     boxes = Boxes._make([*(pad_to(field[kept], places) for field in fields), class_weights])
     crop = np.s_[:, top : top + size[1], left : left + size[0]]
+    if rng.random() < 0.5:
+        crop = (*crop[:2], np.arange(left, left + size[0])[::-1])
+        mirrored = boxes.corners[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [size[0], 0, size[0], 0]
+        boxes = boxes._replace(corners=mirrored)
     return example._replace(pixels=example.pixels[crop], mask=example.mask[crop], target=boxes)
 
 
@@ -117,6 +134,8 @@ def example_loss(outputs: Any, target: Any) -> Float[Array, ""]:
     """The loss of a classifier's logits, or of a detector's candidates, for one example."""
     if isinstance(target, Boxes):
         return _detection_loss(outputs[0][0], outputs[1][0], target)
+    if isinstance(target, Chances):
+        return 0.25 * optax.softmax_cross_entropy(outputs[0], target.by_class)
     return -0.25 * jnp.logaddexp(jax.nn.log_softmax(outputs[0])[target], jnp.log(0.003))
 
 

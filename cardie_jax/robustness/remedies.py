@@ -14,21 +14,21 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from cardie_jax.data.labelled_sets import LabelledSet
-from cardie_jax.enhancing.look import Look, main_moves
+from cardie_jax.enhancing.look import RETOUCH_WEIGHTS, Look, main_moves
 from cardie_jax.enhancing.operators import load_operator
 from cardie_jax.files.parallel import batched, progress, thread_map
 from cardie_jax.imaging.color import to_float
 from cardie_jax.models.inference import normalize
 from cardie_jax.robustness.grid import UNCHANGED, Grid
 from cardie_jax.robustness.networks import Network, Norms, norms_of, with_norms
-from cardie_jax.robustness.objectives import TuningExample, example_loss
+from cardie_jax.robustness.objectives import Chances, TuningExample, example_loss
 from cardie_jax.robustness.recognisers import Recogniser, for_classes, from_network
 from cardie_jax.robustness.settings import InferenceSettings
 
 STEP_EXAMPLES = 4
 """The examples in a step."""
 
-_NORMS_RATE, _CONTROLS_RATE, _DECIDER_RATE = 0.004, 0.03, 0.004
+_NORMS_RATE, _CONTROLS_RATE, _DECIDER_RATE, _RETOUCH_RATE = 0.004, 0.02, 0.003, 0.02
 _REFINING = 0.1
 """The share of those rates at which a look that already helps is fitted further."""
 _RESTRAINT = 0.002
@@ -79,9 +79,8 @@ def _update(parameters: Any, state: Any, gradients: list, rates: Any, pace: floa
     tamed = [optax.tree.scale((optax.tree.norm(g) + 1e-6) ** -0.5, g) for g in gradients]
     total = jax.tree.map(lambda *parts: sum(map(jnp.nan_to_num, parts)), *tamed)
     moves, state = optax.scale_by_adam(b2=0.99).update(total, state)
-    return jax.tree.map(
-        lambda p, move, rate: p - pace * rate * move, parameters, moves, rates
-    ), state
+    moved = jax.tree.map(lambda p, move, rate: p - pace * rate * move, parameters, moves, rates)
+    return moved, state
 
 
 class NormsRemedy:
@@ -157,6 +156,7 @@ class LookRemedy:
         standard = {"centre": measured.mean(axis=0), "scale": measured.std(axis=0) + 0.1}
         self.start = dataclasses.replace(look, weights=look.weights | standard)
         rates = dict.fromkeys(look.weights, _DECIDER_RATE * local) | dict.fromkeys(standard, 0.0)
+        rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE)
         self.rates = dataclasses.replace(look, weights=rates | {"bias": _CONTROLS_RATE})
         self._model, self._predict = model, _differentiable(model, protocol)
         self.has_gradients = gradients and (
@@ -183,16 +183,19 @@ class LookRemedy:
     def _traces(self, samples: Sequence[TuningExample]) -> bool:
         """Whether JAX can differentiate the user's function, and the result is of any use."""
         try:
-            found = [_controls_gradient(self.start, self._predict, e) for e in samples]
+            slopes = (_look_gradient(self.start, self._predict, e, 0) for e in samples)
+            found = [slope.weights["bias"] for slope in slopes]
         except Exception:  # A function that leaves JAX may fail on a tracer in any way.
             return False
         return bool(np.isfinite(found).all() and np.any(found))
 
     def gradient(self, parameters: Look, example: TuningExample, key: int) -> Look:
+        if example.clean is not None:
+            chances = jax.nn.softmax(self._model.predict(to_float(example.clean))[0])
+            example = example._replace(target=Chances(chances), clean=None)
         if self.has_gradients:
-            slopes = _controls_gradient(parameters, self._predict, example)
-        else:
-            slopes = self._probe(parameters, example, np.random.default_rng(key))
+            return _look_gradient(parameters, self._predict, example, _RESTRAINT)
+        slopes = self._probe(parameters, example, np.random.default_rng(key))
         return _through_decider(parameters, example.statistics, slopes)
 
     def _probe(self, look: Look, example: TuningExample, rng: np.random.Generator) -> np.ndarray:
@@ -222,11 +225,10 @@ def _rendered(look: Look, example: TuningExample, shift: Any) -> Float[Array, "1
 
 
 @jax.jit
-def _controls_gradient(look: Look, predict: Callable, example: TuningExample) -> Array:
-    def loss(shift: Array) -> Array:
-        return example_loss(predict(_rendered(look, example, shift)), example.target)
-
-    return jax.grad(loss)(jnp.zeros_like(look.weights["bias"][None]))
+@jax.grad
+def _look_gradient(look: Look, predict: Callable, example: TuningExample, restraint: Any) -> Array:
+    loss = example_loss(predict(_rendered(look, example, 0)), example.target)
+    return loss + restraint * _magnitude(look.decide_from(example.statistics)["controls"])
 
 
 @jax.jit
@@ -234,4 +236,9 @@ def _controls_gradient(look: Look, predict: Callable, example: TuningExample) ->
 def _through_decider(look: Look, measured: Array, slopes: Array) -> Array:
     """The gradient of the look's weights, given the loss's `slopes` in the controls."""
     controls = look.decide_from(measured)["controls"]
-    return (slopes * controls + _RESTRAINT * jnp.sqrt(controls**2 + 1e-3)).sum()
+    return (slopes * controls).sum() + _RESTRAINT * _magnitude(controls)
+
+
+def _magnitude(controls: Array) -> Float[Array, ""]:
+    """A smooth sum of absolute values."""
+    return jnp.sqrt(controls**2 + 1e-3).sum()

@@ -162,7 +162,7 @@ class TuneSettings:
     mapping, which export can write as a .cube file."""
     gradients: bool = True
     """Use the model's gradients if it has any; otherwise only its outputs."""
-    steps: int = 300
+    steps: int = 500
     """The steps of four photos in each fold's fit."""
     folds: int = 2
     """The result is scored on each of this many parts of the scenes, fitted on the others."""

@@ -15,5 +15,6 @@ def shaken(tree, deviation):
 
 def random_look(local):
     look = Look.identity(jax.random.key(0), (64, 64), local=local)
-    moved = shaken({name: look.weights[name] for name in ("bias", "output")}, 0.1)
+    names = ["bias", "output", *["retouch"] * local]
+    moved = shaken({name: look.weights[name] for name in names}, 0.1)
     return dataclasses.replace(look, weights=look.weights | moved)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise, product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -105,6 +106,8 @@ class HDRNet(nnx.Module):
         thumbnail: The side of the low-resolution input; `cells` times a power of two.
         cells: The side of the grid; a multiple of four.
         width: The number of features in each cell.
+        standardised: Start the first layer as if the thumbnail had a mean of 0 and a deviation of
+            1. At the paper's low learning rate, its features are otherwise too faint and too alike.
         original: Start from random transforms and pick the thumbnail's pixels, as the authors'
             code and checkpoints of version 1 do. Otherwise the network starts as the identity,
             and the thumbnail is averaged, so that it does not flicker as the camera moves.
@@ -121,12 +124,17 @@ class HDRNet(nnx.Module):
         cells: int = 16,
         width: int = 64,
         *,
+        standardised: bool = False,
         original: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         self.thumbnail, self.cells, self.original = thumbnail, cells, original
         self.coefficients = Coefficients(thumbnail, cells, width, not original, rngs=rngs)
         self.guide = guide(rngs=rngs)
+        if standardised and not original:
+            first: Any = self.coefficients.splat[0]
+            first.kernel[...] *= 4
+            first.bias[...] = -0.45 * first.kernel[...].sum((0, 1, 2))
 
     def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
         return self.render(self.decide(images), images)

@@ -19,8 +19,8 @@ _DEBLURRING = (1, 1, 1, 28), 1, (1, 1, 1, 1)
 RESTORERS: dict[str, Callable[..., nnx.Module]] = {
     "curves": Curves,
     "curves_denoise": DenoisingCurves,
-    "hdrnet": HDRNet,
-    "hdrnet_pointwise": partial(HDRNet, PointwiseGuide),
+    "hdrnet": partial(HDRNet, standardised=True),
+    "hdrnet_pointwise": partial(HDRNet, PointwiseGuide, standardised=True),
     "hdrnet_small": partial(HDRNet, thumbnail=64, cells=8, width=32),
     "hdrnet_tiny": partial(HDRNet, thumbnail=16, cells=4, width=32),
     "nafnet32": NAFNet,

@@ -5,6 +5,7 @@ Any NNX module from (batch, h, w, 3) to the same shape is a network. All else is
 - The attributes of `Traits`.
 - `decide(images, mask=None)` and `render(decision, images)`, if it adapts to each photo. Calling
   the network must equal the two in turn.
+- `pointwise = True`, if `render` is one colour mapping, which can be exported as a .cube file.
 - `shrink(photo)`, a small NumPy image from which `decide` reaches the photo's decision.
 - `restore_tiles(photo, result, decision=, tile=, margin=)`, its own way to run on a large photo.
 - `load_makers_tensors(tensors, context)`, if `init` may name its makers' weight files.
