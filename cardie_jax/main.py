@@ -60,6 +60,7 @@ def run() -> None:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("VIPS_CONCURRENCY", "1")  # Images are read in parallel instead.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # So are NumPy's products.
     logging.getLogger("pyvips").setLevel(logging.ERROR)
     reuse_freed_memory()
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.

@@ -10,21 +10,20 @@ import jax
 import numpy as np
 import pandas as pd
 import simplejpeg
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from cardie_jax.auditing.measurements import Measurements, PairMeasures, Previews
 from cardie_jax.auditing.pair_measures import is_blank, measure_pairs, pick_windows
 from cardie_jax.data.source import Source
 from cardie_jax.files.parallel import batched
 from cardie_jax.files.srgb import as_dtype
-from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.hue import HueRule
 from cardie_jax.imaging.measures.batches import FIT_SIDE, Side, measure_batch
 from cardie_jax.imaging.measures.descriptors import exact_median
 from cardie_jax.imaging.measures.features import FEATURES
 from cardie_jax.imaging.measures.naka_rushton import REASONS
 from cardie_jax.imaging.measures.sketches import Sketches, digests, sketch
-from cardie_jax.imaging.measures.variance import variance_parts
+from cardie_jax.imaging.measures.variance import host_variance
 from cardie_jax.imaging.picture import bounding_box, picture_mask
 from cardie_jax.imaging.sampling import GRID, aligned_empty, pick_grid, pick_sample
 
@@ -38,8 +37,8 @@ class Sample(NamedTuple):
     target: Shaped[np.ndarray, "128 128 3"] | None = None
     windows: Sequence[Shaped[np.ndarray, "3 48 48"]] = ()
     """For a pair, the `pick_windows` of the input and of the target."""
-    variances: Sequence[Float[AnyArray, " 2"]] = (np.full(2, np.nan),)
-    """The `variance_parts` of the input and the target, if they were measured."""
+    delta_variance: float = np.nan
+    """How much the local variances of the input and the target differ, if that was measured."""
     out_of_range: bool = False
 
     @property
@@ -78,7 +77,7 @@ def read_sample(source: Source, name: str) -> Sample:
     before, after = source.read_pair(name)
     box = bounding_box(before.mask)
     return sample_of(before.pixels, after.pixels, before.mask)._replace(
-        variances=variance_parts(before.pixels[box], after.pixels[box]),
+        delta_variance=abs(host_variance(after.pixels[box]) - host_variance(before.pixels[box])),
         out_of_range=before.out_of_range or after.out_of_range,
     )
 
@@ -104,33 +103,43 @@ def scan(
         mean_of: Eq. 1's K, the number of images in the mean image; 0 for all.
         fit_side: Each fit sees the square of this many pixels.
     """
-    shard = scan_shard(samples, hue, mean_of, fit_side)
+    batches = (scan_batch(batch, hue, mean_of, fit_side) for batch in batched(samples, BATCH))
+    shard = join_batches(batches, mean_of)
     merged = MergedShards(len(shard["image"]), mean_of)
     merged.add(shard, np.arange(len(shard["image"])))
     return merged.measurements()
 
 
-def scan_shard(
-    samples: Iterable[tuple[str, Sample]], hue: HueRule, mean_of: int, fit_side: int
+def scan_batch(
+    batch: Sequence[tuple[str, Sample]], hue: HueRule, mean_of: int, fit_side: int
 ) -> Shard:
-    """The measures of some of a set's images; empty if there are none."""
+    """The measures of up to `BATCH` named samples; empty if there are none."""
+    if not batch:
+        return {}
+    names, samples = zip(*batch, strict=True)
+    results, sides = _measure(samples, hue, fit_side)
+    levels = sides[0].levels.reshape(len(batch), -1)
+    return {name: values.copy() for name, values in results.items()} | {
+        "image": np.array(names),
+        "slot": np.arange(len(batch)),
+        "total": levels.sum(axis=0, dtype=np.uint32),
+        "drawn": np.array(_draw(list(levels), mean_of)),
+        "sheets": np.array([_sheet(sides)]),
+    }
+
+
+def join_batches(batches: Iterable[Shard], mean_of: int) -> Shard:
+    """One shard from the results of `scan_batch`; empty if they all are."""
     columns: dict[str, list[np.ndarray]] = defaultdict(list)
     total = np.zeros(GRID * GRID, np.int64)
     drawn: list[np.ndarray] = []
-    sheets: list[bytes] = []
-    for batch in batched(samples, BATCH):
-        names, taken = zip(*batch, strict=True)
-        results, sides = _measure(taken, hue, fit_side)
-        levels = sides[0].levels.reshape(len(batch), -1)
-        total += levels.sum(axis=0, dtype=np.uint32)
-        drawn = _draw([*drawn, *levels], mean_of)
-        results |= {"image": np.array(names), "slot": np.arange(len(batch))}
-        results["sheet"] = np.full(len(batch), len(sheets))
-        sheets.append(_sheet(sides))
-        for name, values in results.items():
-            columns[name].append(values.copy())
+    for sheet, batch in enumerate(filter(None, batches)):
+        total += batch.pop("total")
+        drawn = _draw([*drawn, *batch.pop("drawn")], mean_of)
+        for name, values in (batch | {"sheet": np.full(len(batch["slot"]), sheet)}).items():
+            columns[name].append(values)
     shard = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
-    return shard and shard | {"total": total, "drawn": np.array(drawn), "sheets": np.array(sheets)}
+    return shard and shard | {"total": total, "drawn": np.array(drawn)}
 
 
 def _measure(samples: Sequence[Sample], hue: HueRule, fit_side: int) -> tuple[Shard, list[Side]]:
@@ -153,8 +162,7 @@ def _measure(samples: Sequence[Sample], hue: HueRule, fit_side: int) -> tuple[Sh
     if targets is not None:
         windows = [_stack([s.windows[side] for s in samples])[: len(samples)] for side in (0, 1)]
         results |= measure_pairs(sides, windows)._asdict()
-        sums = [np.sum(parts, 0, float) for parts in jax.device_get([s.variances for s in samples])]
-        results["delta_variance"] = np.ptp(sums, axis=1)
+        results["delta_variance"] = np.array([s.delta_variance for s in samples])
     return results, sides
 
 

@@ -13,21 +13,23 @@ from cardie_jax.auditing.scan import (
     MergedShards,
     Sample,
     Shard,
+    join_batches,
     read_sample,
     scan,
-    scan_shard,
+    scan_batch,
 )
 from cardie_jax.data.source import Source
 from cardie_jax.files.hosts import from_lead, is_lead, map_shards
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import (
-    attempts,
+    attempt,
     batched,
     progress,
+    refuse_skipped,
     require_some,
     thread_map,
-    ticking,
     usable,
+    usual_threads,
 )
 from cardie_jax.harness.cache import Cache
 from cardie_jax.imaging.hue import HueRule
@@ -63,27 +65,28 @@ def scan_source(
             keep(shard)
         return list(batched(waiting_rows, SHARD))
 
+    def scan_names(names: list[str]) -> tuple[Shard, list[Skipped]]:
+        """Reads and measures in one thread, since handing samples over costs a third more."""
+        stamps = {name: source.stamp(name) for name in names}  # First, so no edit is missed.
+        skipped: list[Skipped] = []
+        samples = list(usable(((name, attempt(read, name)) for name in names), skipped))
+        refuse_skipped(skipped, settings.strict)
+        batch = scan_batch(samples, hue, mean_of, fit_side)
+        return batch and batch | {"stamps": np.array([stamps[n] for n, _ in samples])}, skipped
+
     def work(mine: Sequence[list[str]]) -> Iterator[tuple[Shard, list[Skipped]]]:
-        stamps: dict[str, bytes] = {}
-
-        def stamp_and_read(name: str) -> Sample:
-            stamps[name] = source.stamp(name)  # First, so that no edit is missed.
-            return read(name)
-
-        results = attempts(
-            stamp_and_read,
-            itertools.chain(*mine),
-            strict=settings.strict,
-            threads=settings.threads,
-            ahead=BATCH,
-        )
-        for names in mine:
-            skipped: list[Skipped] = []
-            samples = usable(zip(names, ticking(results, bar), strict=False), skipped)
-            if shard := scan_shard(samples, hue, mean_of, fit_side):
-                shard["key"] = np.array(key)
-                shard["stamps"] = np.array([stamps.pop(name) for name in shard["image"]])
-            yield shard, skipped
+        threads = settings.threads or usual_threads()
+        size = min(BATCH, -(-len(source.names) // threads))
+        groups = [list(batched(names, size)) for names in mine]
+        results = thread_map(scan_names, itertools.chain(*groups), threads=threads)
+        for group in groups:
+            batches, skipped = [], []
+            for names, (batch, unread) in zip(group, results, strict=False):
+                batches.append(batch)
+                skipped += unread
+                bar.update(len(names))
+            shard = join_batches(batches, mean_of)
+            yield shard and shard | {"key": np.array(key)}, skipped
 
     waiting, failures = from_lead(plan), []
     with progress(None, "Reading", sum(map(len, waiting))) as bar:
@@ -141,7 +144,7 @@ class Samples:
         return sample
 
 
-def label_source(
+def scan_with_profile(
     samples: Iterable[tuple[str, Sample]],
     settings: ProfileSettings,
     saved: Profile | None = None,

@@ -10,7 +10,7 @@ from jaxtyping import Shaped
 from cardie_jax.auditing.profile import Profile, ProfileSettings
 from cardie_jax.auditing.scan import Sample, sample_of
 from cardie_jax.auditing.scenes import scenes_of
-from cardie_jax.auditing.shards import label_source
+from cardie_jax.auditing.shards import scan_with_profile
 from cardie_jax.files.parallel import progress, thread_map
 
 Read: TypeAlias = Callable[[str], Shaped[np.ndarray, "h w 3"] | Sample]
@@ -35,7 +35,7 @@ def survey(
 ) -> Survey:
     """Reads each image once, and finds its scene and cluster. A `saved` profile is not refitted."""
     samples = _samples(names, read, threads)
-    measured, profile = label_source(samples, settings or ProfileSettings(), saved)
+    measured, profile = scan_with_profile(samples, settings or ProfileSettings(), saved)
     clusters = profile.label_measured(measured)
     images = pd.DataFrame({"image": list(names), "scene": scenes_of(measured), "cluster": clusters})
     return Survey(images.assign(minority=np.isin(clusters, profile.minority)), profile)

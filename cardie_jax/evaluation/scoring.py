@@ -11,7 +11,7 @@ from jaxtyping import Float
 from cardie_jax.auditing.profile import Profile, ProfileSettings
 from cardie_jax.auditing.scan import Sample, sample_of
 from cardie_jax.auditing.scenes import scenes_of
-from cardie_jax.auditing.shards import label_source
+from cardie_jax.auditing.shards import scan_with_profile
 from cardie_jax.data.registration import register_pair
 from cardie_jax.data.source import Source
 from cardie_jax.errors import require
@@ -69,7 +69,7 @@ def score_methods(
                 examples.offer(name, photos.views, dict(zip(columns, photos.scores[:, 0])))  # noqa: B905
             yield name, photos.sample
 
-    measured, profile = label_source(samples(), clustering, saved)
+    measured, profile = scan_with_profile(samples(), clustering, saved)
     images = pd.DataFrame({"image": measured.table["image"].tolist()})
     images["target"] = [source.targets.get(name, "") for name in images["image"]]
     images["cluster"] = profile.label_measured(measured)

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -63,18 +64,20 @@ def map_images(
     skipped += failures
 
 
+def attempt(function: Callable[[str], R], name: str) -> R | Skipped:
+    """An image's result, or a `Skipped` if it is unreadable."""
+    try:
+        return function(name)
+    except UnreadableImage as error:
+        return Skipped(name, str(error))
+
+
 def attempts(
     function: Callable[[str], R], names: Iterable[str], *, strict: bool, threads: int, ahead: int
 ) -> Iterator[R | Skipped]:
-    """Yields each image's result, or a `Skipped` if it is unreadable. `strict` raises instead."""
+    """Yields the `attempt` of each image, made in threads. `strict` raises at a `Skipped`."""
 
-    def attempt(name: str) -> R | Skipped:
-        try:
-            return function(name)
-        except UnreadableImage as error:
-            return Skipped(name, str(error))
-
-    for result in thread_map(attempt, names, threads=threads, ahead=ahead):
+    for result in thread_map(partial(attempt, function), names, threads=threads, ahead=ahead):
         if isinstance(result, Skipped):
             refuse_skipped([result], strict)
         yield result
@@ -101,13 +104,6 @@ def progress(items: Iterable[T] | None, label: str, total: int, unit: str = "ima
     """A progress bar that appears after a second, and only in a terminal or notebook."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=1, disable=not watched)
-
-
-def ticking(items: Iterator[T], bar: tqdm) -> Iterator[T]:
-    """Yields `items`, and advances `bar` for each without closing it."""
-    for item in items:
-        bar.update()
-        yield item
 
 
 def refuse_skipped(skipped: list[Skipped], strict: bool) -> None:

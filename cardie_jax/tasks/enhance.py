@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cardie_jax.auditing.profile import Profile, ProfileSettings
-from cardie_jax.auditing.shards import Samples, label_source
+from cardie_jax.auditing.shards import Samples, scan_with_profile
 from cardie_jax.data.source import ReadSettings, Source
 from cardie_jax.enhancing.clips import enhance_clip
 from cardie_jax.enhancing.operators import Operator, is_built_in, load_operator
@@ -97,7 +97,7 @@ class EnhanceConfig(TaskWithResult[EnhanceResult]):
     def _rarest(self) -> set[str]:
         """The images of the two least represented clusters."""
         saved = Profile.load(as_path(self.profile)) if self.profile else None
-        measured, profile = label_source(Samples(Source(self.files)), ProfileSettings(), saved)
+        measured, profile = scan_with_profile(Samples(Source(self.files)), ProfileSettings(), saved)
         names = measured.table["image"]
         return set(names[np.isin(profile.label_measured(measured), profile.rarest)])
 

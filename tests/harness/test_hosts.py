@@ -51,11 +51,11 @@ def job(tmp_path_factory, monkeypatch):
 SMALL_SHARDS = "from cardie_jax.auditing import shards; shards.SHARD = 13\n"
 DIES_IN_ITS_SECOND_SHARD = """
 import os, signal
-scan, calls = shards.scan_shard, []
+scan, calls = shards.join_batches, []
 def dying(*args):
     calls.append(1)
     return os.kill(os.getpid(), signal.SIGKILL) if len(calls) == 2 else scan(*args)
-shards.scan_shard = dying
+shards.join_batches = dying
 """
 
 

@@ -83,7 +83,8 @@ def test_any_batch_axes_and_dtype():
 
 
 @pytest.mark.parametrize("size", [(200, 300), (37, 53), (5, 40), (1, 1)])
-def test_local_variance_matches_a_plain_loop(photo, size):
+def test_local_variance_matches_a_plain_loop(photo, size, monkeypatch):
+    monkeypatch.setattr(variance, "_STRIP", 2**14)
     image = photo[: size[0], : size[1]]
     light, (tall, wide) = image @ LUMA / 255, np.minimum(size, 16)
     corners = itertools.product(
@@ -91,13 +92,11 @@ def test_local_variance_matches_a_plain_loop(photo, size):
     )
     expected = np.mean([light[y : y + tall, x : x + wide].var() for y, x in corners])
     assert jax.jit(local_variance)(image[None])[0] == pytest.approx(expected, rel=1e-4, abs=1e-12)
-    assert np.sum(variance.variance_parts(image)) == pytest.approx(expected, rel=1e-4, abs=1e-12)
+    assert variance.host_variance(image) == pytest.approx(expected, rel=1e-4, abs=1e-12)
 
 
 def test_mixed_sizes_do_not_compile_again(rng, caplog):
-    for upright_or_not in (32, 16), (16, 32):
-        variance.variance_parts(np.zeros((*upright_or_not, 3), np.uint8))
     with jax.log_compiles():
         for height, width in rng.integers(16, 700, (8, 2)):
-            variance.variance_parts(np.zeros((height, width, 3), np.uint8))
+            variance.host_variance(np.zeros((height, width, 3), np.uint8))
     assert "Compiling" not in caplog.text

@@ -1,22 +1,19 @@
 """Local variance, the measure of a denoiser's effect (CARDIE's Eq. 5)."""
 
-import functools
-import itertools
-
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from cardie_jax.imaging.color import ArrayT, Images, check_images, luminance
-from cardie_jax.imaging.devices import map_batch, unsplit_jit
-from cardie_jax.imaging.sampling import pad_to
+from cardie_jax.imaging.color import LUMA, ArrayT, Images, check_images, white
+from cardie_jax.imaging.devices import full_precision, map_batch
 
 WINDOW = 16
-_TILE = (320, 512)
+_STRIP = 2**18
+"""The pixels that are converted to floats at a time."""
 
 
 @jax.jit
+@full_precision
 def local_variance(images: Images) -> Float[Array, "*batch"]:
     """The mean variance of luminance, on [0, 1], in the 16×16 windows that tile each image.
 
@@ -38,30 +35,17 @@ def local_variance(images: Images) -> Float[Array, "*batch"]:
     """
     check_images(images)
     flat = _whole_windows(images.reshape(-1, *images.shape[-3:]))
-    return map_batch(lambda image: _window_variances(image).mean(), flat).reshape(images.shape[:-3])
+    sums = map_batch(_squared_deviations, flat)
+    return (sums / (flat.shape[1] * flat.shape[2])).reshape(images.shape[:-3])
 
 
-def variance_parts(*images: Shaped[np.ndarray, "h w 3"]) -> list[Float[Array, " images"]]:
-    """Terms that add up to the `local_variance` of each of some images of one size.
-
-    Each term is from a tile of a fixed shape, so that no new size compiles. The terms may still be
-    under way: a reader that waited for them would leave its core idle.
-    """
-    if min(images[0].shape[:2]) < WINDOW:
-        return [jnp.stack(list(map(local_variance, images)))]
-    wholes = list(map(_whole_windows, images))
-    height, width, _ = wholes[0].shape
-    tall, wide = _TILE[::-1] if height > width else _TILE
-    tiles = (
-        [pad_to(whole[y : y + tall, x : x + wide], tall, wide) for whole in wholes]
-        for y, x in itertools.product(range(0, height, tall), range(0, width, wide))
-    )
-    return [_tile_terms(tile, height * width // WINDOW**2) for tile in tiles]
-
-
-@unsplit_jit
-def _tile_terms(tiles: list[Array], windows: int) -> Float[Array, " images"]:
-    return jnp.stack([_window_variances(tile).sum() for tile in tiles]) / windows
+def host_variance(image: Shaped[np.ndarray, "h w 3"]) -> float:
+    """`local_variance` of one photo in NumPy, so that no size compiles."""
+    whole = _whole_windows(image)
+    height, width, _ = whole.shape
+    rows = WINDOW * -(-_STRIP // (WINDOW * width))
+    strips = (whole[top : top + rows] for top in range(0, height, rows))
+    return sum(float(_squared_deviations(strip)) for strip in strips) / (height * width)
 
 
 def _whole_windows(images: ArrayT) -> ArrayT:
@@ -69,12 +53,13 @@ def _whole_windows(images: ArrayT) -> ArrayT:
     return images[..., :height, :width, :]
 
 
-def _window_variances(image: Shaped[Array, "h w 3"]) -> Float[Array, "rows columns"]:
-    """The variance within a window's columns, plus that between them."""
+def _squared_deviations(image: ArrayT) -> ArrayT:
+    """Σ (L − mean_W L)². The means are matrix products, which are faster than reductions."""
     height, width, _ = image.shape
-    bands = luminance(image).reshape(-1, min(WINDOW, height), width)
-    rows = [bands[:, k] for k in range(bands.shape[1])]  # XLA adds slices faster than it reduces.
-    means = functools.reduce(jnp.add, rows) / len(rows)
-    within = functools.reduce(jnp.add, [jnp.square(row - means) for row in rows]) / len(rows)
-    windows = len(bands), -1, min(WINDOW, width)
-    return within.reshape(windows).mean(axis=-1) + means.reshape(windows).var(axis=-1)
+    tall, wide = min(WINDOW, height), min(WINDOW, width)
+    down, across = (np.full(side, 1 / side, np.float32) for side in (tall, wide))
+    luma = np.array(LUMA, np.float32) / white(image.dtype)
+    bands = (image.astype(np.float32).reshape(-1, 3) @ luma).reshape(-1, tall, width)
+    means = (down @ bands).reshape(-1, wide) @ across
+    deviations = (bands - means.repeat(wide).reshape(-1, 1, width)).ravel()
+    return deviations @ deviations
