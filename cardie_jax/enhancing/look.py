@@ -23,6 +23,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
 from cardie_jax.imaging.devices import full_precision, per_batch, unfused
+from cardie_jax.models.stem import halving_conv
 
 Batch = Float[Array, "batch h w 3"]
 Plane = Float[Array, "batch h w"]
@@ -251,14 +252,12 @@ def _retouching(images: Batch, weights: dict[str, Any]) -> Batch:
     batch, height, width, _ = images.shape
     rows, columns = -(-height // 2), -(-width // 2)
     margins = (0, 0), (1, 2 * rows + 1 - height), (1, 2 * columns + 1 - width), (0, 0)
-    roots = jnp.pad(jnp.sqrt(jnp.maximum(images, 0) + 0.01) - 0.33, margins, "edge")
-    blocks = roots.reshape(batch, rows + 1, 2, columns + 1, 6).swapaxes(2, 3)
-    blocks = blocks.reshape(batch, rows + 1, columns + 1, 12)
+    roots = jnp.sqrt(jnp.maximum(jnp.pad(images, margins, "edge"), 0) + 0.01) - 0.33
     # Faint textures would be lost beside the mean colour, so that counts only a tenth.
     kernel = weights["textures"].reshape(16, 3, _TEXTURES)
-    kernel = 20 * (kernel - 0.9 * kernel.mean(axis=0)).reshape(2, 2, 12, _TEXTURES)
+    kernel = 20 * (kernel - 0.9 * kernel.mean(axis=0)).reshape(4, 4, 3, _TEXTURES)
     layout = "NHWC", "HWIO", "NHWC"
-    textures = jax.lax.conv_general_dilated(blocks, kernel, (1, 1), "VALID", None, None, layout)
+    textures = halving_conv(roots, kernel, (2, 2), [(0, 0)] * 2, dimension_numbers=layout)
     changes = jnp.tanh(textures + weights["texture_bias"]) @ (0.02 * weights["retouch"])
     changes = changes.reshape(batch, rows, columns, 2, 6).swapaxes(2, 3)
     return changes.reshape(batch, 2 * rows, 2 * columns, 3)[:, :height, :width]

@@ -57,8 +57,8 @@ class RouteConfig(TaskWithResult[RouteResult]):
     folds: int = 5
     """The router is scored on each of this many parts of the scenes, fitted on the others."""
     clean_weight: float = 4.0
-    """How much an original image counts beside a degraded one. With four conditions, 4 stands for
-    a camera that has good light half of the time."""
+    """How much an original image counts beside a degraded one. A weight equal to the number of
+    conditions stands for a camera that has good light half of the time."""
     unseen: str = ""
     """More conditions to score the router on but not to fit it on, such as dark:0.5,fog:2."""
 

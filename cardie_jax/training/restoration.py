@@ -161,7 +161,7 @@ class Restoration:
         *,
         from_grids: bool = False,
     ) -> Problem:
-        """The problem for `train`.
+        """The problem for `run_training`.
 
         Args:
             plan: How often each image appears, with its weight, group and donors of light.

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 
@@ -50,6 +51,20 @@ def test_a_band_is_the_difference_of_two_blurs(small):
     np.testing.assert_allclose(
         strong_second_band(image), image + band / (1 + 5 * abs(band)), atol=1e-5
     )
+
+
+def test_each_block_is_retouched_from_the_pixels_around_it(small, rng):
+    image, retouch = 0.3 + 0.4 * small[:7, :9] / np.float32(255), rng.normal(0, 0.1, (16, 12))
+    look = dataclasses.replace(IDENTITY, weights=IDENTITY.weights | {"retouch": retouch})
+    kernel = np.reshape(look.weights["textures"], (16, 3, 16))
+    kernel = 20 * (kernel - 0.9 * kernel.mean(0)).reshape(48, 16)
+    roots = np.pad(np.sqrt(image + 0.01) - 0.33, ((1, 2), (1, 2), (0, 0)), "edge")
+    changes = np.zeros((8, 10, 3))
+    for y, x in itertools.product(range(0, 7, 2), range(0, 9, 2)):
+        textures = np.tanh(roots[y : y + 4, x : x + 4].ravel() @ kernel)
+        changes[y : y + 2, x : x + 2] = 0.02 * (textures @ retouch).reshape(2, 2, 3)
+    assert np.abs(changes).mean() > 1e-3
+    np.testing.assert_allclose(look(image), image + changes[:7, :9], atol=1e-5)
 
 
 def test_stretching_undoes_a_veil_of_any_thickness(small):

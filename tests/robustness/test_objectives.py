@@ -5,7 +5,7 @@ import numpy as np
 
 from cardie_jax.data.framing import Framing
 from cardie_jax.data.labelled_sets import LabelSettings, open_labelled
-from cardie_jax.robustness.objectives import Boxes, draw_examples, example_loss
+from cardie_jax.robustness.objectives import Boxes, Chances, draw_examples, example_loss
 from tests.tasks.labelled import coco_set
 
 
@@ -18,6 +18,14 @@ def test_a_crop_keeps_each_box_on_its_object(tmp_path):
         bright = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
         np.testing.assert_allclose(example.target.corners[0], bright, atol=1)
         assert example.target.weights.tolist() == [1] + [0] * 15
+
+
+def test_a_classifier_does_best_by_giving_the_clean_photos_chances(rng):
+    logits = rng.normal(size=(1, 5)).astype(np.float32)
+    slopes = jax.grad(example_loss)
+    target = Chances(jax.nn.softmax(logits[0]))
+    np.testing.assert_allclose(slopes(logits, target), 0, atol=1e-7)
+    assert example_loss(2 * logits, target) > example_loss(logits, target)
 
 
 def test_the_detection_loss_orders_answers_as_map_does():

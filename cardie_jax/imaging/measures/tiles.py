@@ -22,8 +22,8 @@ Image: TypeAlias = Shaped[np.ndarray, "h w 3"]
 _TILE = 128
 _AT_ONCE = 4
 _SIDE = _TILE + 2 * HALO
-_RUN = 2**16
-"""The pixels in a run, which stands in for tiles where a pixel's neighbours do not matter."""
+_RUNS = 2**16, 2**18
+"""The pixels in a short and a long run, which stand in for tiles where neighbours do not matter."""
 
 
 def _squares(x: Array, y: Array) -> Array:
@@ -69,9 +69,8 @@ def _decibels(error: float) -> float:
 def _pointwise_means(output: Image, target: Image, names: tuple[str, ...]) -> np.ndarray:
     gain = _mean_luma(target) / max(_mean_luma(output), 1e-9) if "psnr_matched" in names else 1.0
     x, y = output.reshape(-1, 3), target.reshape(-1, 3)
-    runs = (
-        [pad_to(side[at : at + _RUN], _RUN) for side in (x, y)] for at in range(0, len(x), _RUN)
-    )
+    n = _RUNS[len(x) > 2 * _RUNS[0]]
+    runs = ([pad_to(side[at : at + n], n) for side in (x, y)] for at in range(0, len(x), n))
     return sum(
         np.asarray(_run_sums(run[0][None], run[1][None], gain, names), np.float64) for run in runs
     ) / np.array(len(x))

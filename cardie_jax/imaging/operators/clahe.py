@@ -139,10 +139,12 @@ def _equalize_locally(
         (jnp.arange(size) + origin - axis.start) / axis.tile_size - 0.5
         for size, origin, axis in zip(image.shape[:2], patch.origin, axes, strict=True)
     )
-    (top, down), (left, right) = _locate(row[:, None], tiles), _locate(column, tiles)
+    (top, down), (left, right) = unfused(
+        lambda: (_locate(row[:, None], tiles), _locate(column, tiles))
+    )
 
     def blend(level: Array) -> Array:
-        word = look_up(words.ravel(), (top * tiles + left) * 256 + level)
+        word = look_up(words.ravel(), unfused(lambda: (top * tiles + left) * 256 + level))
         a, b, c, d = (word >> shift & 255 for shift in (0, 8, 16, 24))
         upper, lower = a + (b - a) * right, c + (d - c) * right
         return (upper + (lower - upper) * down) / 255

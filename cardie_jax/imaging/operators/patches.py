@@ -206,8 +206,7 @@ class Enhancer(abc.ABC):
         if mask is not None:
             mask = np.broadcast_to(mask, images.shape[:-1]).astype(bool)
         results = aligned_empty(images.shape, images.dtype)
-        height, width = images.shape[-3:-1]
-        small = height * width <= math.prod(_patch_shape(height, width, self.reach))
+        small = math.prod(images.shape[-3:-1]) <= _PIXELS
 
         def enhance(index: tuple[int, ...]) -> None:
             image, picture = images[index], None if mask is None else mask[index]

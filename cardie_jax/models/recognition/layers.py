@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from cardie_jax.imaging.devices import on_cpu
+from cardie_jax.models.stem import halving_conv
 
 Features = Float[Array, "batch h w c"]
 
@@ -25,29 +24,8 @@ def conv(inputs: int, outputs: int, size: int, stride: int = 1, *, rngs: nnx.Rng
         padding=(size - 1) // 2,
         use_bias=False,
         kernel_init=nnx.initializers.variance_scaling(2, "fan_out", "normal"),
-        conv_general_dilated=_stem if is_narrow_stem else jax.lax.conv_general_dilated,
+        conv_general_dilated=halving_conv if is_narrow_stem else jax.lax.conv_general_dilated,
         rngs=rngs,
-    )
-
-
-def _stem(x: Features, kernel: Array, strides: Any, padding: Any, **options: Any) -> Features:
-    """A convolution of stride 2, as one of stride 1 on 2×2 blocks of pixels.
-
-    With few channels, a CPU computes that faster, and its gradient several times faster.
-    """
-    (batch, height, width, channels), (margin, _), size = x.shape, padding[0], len(kernel)
-    if not on_cpu() or height % 2 or width % 2:
-        return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
-    kernel = jnp.pad(kernel, [(margin % 2, (size + margin) % 2)] * 2 + [(0, 0)] * 2)
-    side, before = len(kernel) // 2, (margin + 1) // 2
-    kernel = kernel.reshape(side, 2, side, 2 * channels, -1).swapaxes(1, 2)
-    blocks = x.reshape(batch, height // 2, 2, width // 2, 2 * channels).swapaxes(2, 3)
-    return jax.lax.conv_general_dilated(
-        jax.lax.collapse(blocks, 3, 5),
-        jax.lax.collapse(kernel, 2, 4),
-        (1, 1),
-        [(before, side - 1 - before)] * 2,
-        **options,
     )
 
 

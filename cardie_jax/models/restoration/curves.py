@@ -13,6 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from cardie_jax.models.restoration.nafnet import pixel_shuffle
+from cardie_jax.models.stem import halving_conv
 
 FLOOR = 2 / 255
 """Added to values before their logarithm, so that noise in black pixels does not dominate it."""
@@ -109,7 +110,9 @@ class Denoiser(nnx.Module):
 
     def __init__(self, width: int = 24, *, rngs: nnx.Rngs) -> None:
         conv = partial(nnx.Conv, kernel_size=(3, 3), rngs=rngs)
-        self.first = conv(3, width, kernel_size=(4, 4), strides=2)
+        self.first = conv(
+            3, width, kernel_size=(4, 4), strides=2, padding=1, conv_general_dilated=halving_conv
+        )
         self.by_gain = nnx.Linear(1, width, kernel_init=nnx.initializers.zeros, rngs=rngs)
         self.down = conv(width, 32, strides=2, padding=1)
         self.coarse = conv(32, 32)
