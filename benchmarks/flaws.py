@@ -16,7 +16,7 @@ from benchmarks.mates import jpeg
 from cardie_jax.auditing.problems import first_problems, problem_flags
 from cardie_jax.auditing.profile import ProfileSettings
 from cardie_jax.auditing.scan import sample_of
-from cardie_jax.auditing.shards import label_source
+from cardie_jax.auditing.shards import scan_with_profile
 from cardie_jax.data.source import PairSettings, Source
 
 ROUNDS = 20
@@ -33,7 +33,7 @@ FLAWS: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray
 
 def problems(samples: list) -> np.ndarray:
     """The column `problem` of a set."""
-    measured, profile = label_source(
+    measured, profile = scan_with_profile(
         ((str(k), s) for k, s in enumerate(samples)), ProfileSettings()
     )
     return first_problems(problem_flags(measured, profile.label_measured(measured))).to_numpy()

@@ -17,7 +17,7 @@ from cardie_jax.auditing.profile import ProfileSettings
 from cardie_jax.auditing.relevance import Grouping, assess_relevance
 from cardie_jax.auditing.scan import sample_of
 from cardie_jax.auditing.scenes import scenes_of
-from cardie_jax.auditing.shards import label_source
+from cardie_jax.auditing.shards import scan_with_profile
 from cardie_jax.files.reading import read_image
 from cardie_jax.imaging.color import LUMA
 
@@ -52,7 +52,7 @@ NULLS = {
 def verdict(pairs: Pairs) -> str:
     """The audit's verdict on its own clusters."""
     samples = ((str(number), sample_of(*pair)) for number, pair in enumerate(pairs))
-    measured, profile = label_source(samples, ProfileSettings())
+    measured, profile = scan_with_profile(samples, ProfileSettings())
     clusters = Grouping("CARDIE", pd.Series(profile.label_measured(measured)))
     curves = CurveGain(measured.pairs.pixels, scenes_of(measured))
     return assess_relevance(clusters, pd.DataFrame(), curves).verdict

@@ -119,10 +119,11 @@ def scan_batch(
     names, samples = zip(*batch, strict=True)
     results, sides = _measure(samples, hue, fit_side)
     levels = sides[0].levels.reshape(len(batch), -1)
-    return {name: values.copy() for name, values in results.items()} | {
+    return {
+        **{name: values.copy() for name, values in results.items()},
         "image": np.array(names),
         "slot": np.arange(len(batch)),
-        "total": levels.sum(axis=0, dtype=np.uint32),
+        "total": np.asarray(levels.sum(axis=0, dtype=np.uint32)),
         "drawn": np.array(_draw(list(levels), mean_of)),
         "sheets": np.array([_sheet(sides)]),
     }

@@ -212,6 +212,8 @@ def _description(value: Any) -> Any:
         return str(value.resolve())
     if isinstance(value, Mapping):
         return {str(name): _description(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_description, value))
     if isinstance(value, numbers.Real):
         return float(value)
     return f"<{getattr(value, '__name__', type(value).__name__)}>"

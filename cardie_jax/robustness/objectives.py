@@ -123,11 +123,12 @@ def _with_boxes(
     places = 16 if len(kept) <= 16 else _MOST_BOXES
     boxes = Boxes._make([*(pad_to(field[kept], places) for field in fields), class_weights])
     crop = np.s_[:, top : top + size[1], left : left + size[0]]
+    pixels, mask = example.pixels[crop], example.mask[crop]
     if rng.random() < 0.5:
-        crop = (*crop[:2], np.arange(left, left + size[0])[::-1])
+        pixels, mask = pixels[:, :, ::-1], mask[:, :, ::-1]
         mirrored = boxes.corners[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [size[0], 0, size[0], 0]
         boxes = boxes._replace(corners=mirrored)
-    return example._replace(pixels=example.pixels[crop], mask=example.mask[crop], target=boxes)
+    return example._replace(pixels=pixels, mask=mask, target=boxes)
 
 
 def example_loss(outputs: Any, target: Any) -> Float[Array, ""]:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cardie_jax import HueRule, Profile, UserError, audit, read_image
-from cardie_jax.auditing import scan
+from cardie_jax.auditing import scan, shards
 from cardie_jax.auditing.scan import sample_of
 from tests.support import cardie, flat, save, scene
 
@@ -80,7 +80,8 @@ def test_names_order_batch_size_and_threads_do_not_matter(lit_set, tmp_path, mon
         (tmp_path / side).mkdir()
         for old, new in renamed.items():
             shutil.copy(lit_set / side / old, tmp_path / side / new)
-    monkeypatch.setattr(scan, "BATCH", 7)
+    for module in scan, shards:
+        monkeypatch.setattr(module, "BATCH", 7)
     second = audit(tmp_path / "inputs", targets=tmp_path / "neutral", mean_of=20, threads=1)
     backwards = second.images[::-1].reset_index(drop=True)
     paths = ["image", "target"]

@@ -58,11 +58,11 @@ def test_from_labelled_nights_to_onnx_runtime(rng):
     assert abs(expected - frame.astype(int)).mean() > 2
 
 
-def test_from_pairs_to_a_lut_in_ffmpeg(photo, rng):
+def test_from_pairs_to_a_lut_in_ffmpeg(rng):
     for number in range(10):
         save(Path(f"high/{number}.png"), bright := scene(rng, rng.uniform(0.6, 1, 3)))
         save(Path(f"low/{number}.png"), bright // 3)
-    save_video(Path("clip.mp4"), [photo[:64, :96] // 3] * 3, pix_fmt="yuv444p")
+    save_video(Path("clip.mp4"), [scene(rng, (0.9, 0.8, 0.7)) // 3] * 3, pix_fmt="yuv444p")
     run(TO_LUT[0], "--config.steps=30", "--config.resample=none")
     run(TO_LUT[1])
 

@@ -23,7 +23,7 @@ _RENAMES = (r"\.sca\.", ".sca.1."), (r"^(ups\.\d+)\.", r"\1.0.")
 """From a variable's path to its name in the makers' files."""
 
 
-class Block(nnx.Module):
+class GatedBlock(nnx.Module):
     """Gated depthwise convolution with channel attention, then a gated pointwise layer."""
 
     def __init__(self, width: int, dtype: DTypeLike, *, rngs: nnx.Rngs) -> None:
@@ -89,7 +89,7 @@ class Stage(nnx.Module):
 
     def __init__(self, count: int, width: int, dtype: DTypeLike, *, rngs: nnx.Rngs) -> None:
         keys = jax.random.split(rngs.params(), count)
-        self.blocks = nnx.vmap(lambda key: Block(width, dtype, rngs=nnx.Rngs(key)))(keys)
+        self.blocks = nnx.vmap(lambda key: GatedBlock(width, dtype, rngs=nnx.Rngs(key)))(keys)
 
     def __call__(
         self, x: Features, window: Window | None, given: Means | None
