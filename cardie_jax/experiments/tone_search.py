@@ -1,8 +1,8 @@
 """How `train_tone` chooses its network and strategy, without looking at a test image.
 
 Tone models are compared by cross-validation on the training part, which takes seconds on picked
-pixels. The best is then tried with another loss, with relighting and for longer. If `curves` wins,
-a short trial on the validation part shows whether to denoise after it.
+pixels. The best is then tried with another loss and with relighting. If `curves` wins, a short
+trial on the validation part shows whether to denoise after it.
 """
 
 import math
@@ -40,7 +40,6 @@ class ToneSearch:
         self, trainer: Trainer[PhotosToRestore], settings: RestorerSettings, split: Split
     ) -> None:
         self._trainer, self._settings, self._split = trainer, settings, split
-        self._steps = settings.training.total_steps(int(split.trained.sum()))
         self._trials: list[dict[str, Any]] = []
 
     def choose(self, resample: str) -> tuple[dict[str, Any], nnx.Module | None]:
@@ -55,9 +54,8 @@ class ToneSearch:
         changes = [{"loss": "mse"}] if self._settings.loss == "psnr" else []
         changes += [{"resample": "relight"}] if resample == AUTO else []
         best = self._cross_validate(winner)
-        for change in *rivals, *changes, None:
-            candidate = winner | (change or self._longer(winner))
-            scores = self._cross_validate(candidate)
+        for change in *rivals, *changes:
+            scores = self._cross_validate(candidate := winner | change)
             gain = mean_interval(scores - best, self._split.images["scene"][best.index])
             # HDRNet has twelve times the weights and fails worse, so luck must not select it.
             same_network = candidate["network"] == winner["network"]
@@ -87,11 +85,6 @@ class ToneSearch:
         if s.network == AUTO:
             return [*curves, {"network": "hdrnet_tiny", **hdrnet}]
         return curves if s.network != "hdrnet_tiny" else [{"network": s.network, **hdrnet}]
-
-    def _longer(self, recipe: Recipe) -> Recipe:
-        """Three times the steps, with the same decay in all."""
-        decay = float(f"{recipe['weight_decay'] / 3:.2g}")
-        return {"steps": 3 * self._steps, "weight_decay": decay}
 
     def _cross_validate(self, recipe: Recipe) -> pd.Series:
         """The PSNR of each training pair, under a model that did not see its scene."""
@@ -149,8 +142,8 @@ class ToneSearch:
             "weight_decay": 0.0,
             "learning_rate": 0.3 * s.learning_rate,
             "batch_size": math.lcm(-(-s.batch_size // 2), jax.device_count()),
-            "steps": 4 * self._steps,
-            "crop": 32,
+            "steps": 4 * s.total_steps(int(self._split.trained.sum())),
+            "crop": 64,
             "spread": False,
         }
         return recipe | ({"loss": "mse,ssim:0.075"} if self._settings.loss == "psnr" else {})
@@ -169,6 +162,5 @@ class ToneSearch:
         named = {name: recipe[name] for name in ("network", "resample", "weight_decay")}
         loss = recipe.get("loss", self._settings.loss)
         named["loss"] = loss if isinstance(loss, str) else "own"
-        named["steps"] = recipe.get("steps", self._steps)
         finite = {name: score for name, score in scores.items() if math.isfinite(score)}
         self._trials.append(named | {"method": method, "psnr": None, "ssim": None} | finite)

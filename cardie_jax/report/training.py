@@ -87,7 +87,6 @@ def _trial_table(trials: Sequence[Mapping[str, Any]]) -> Table:
     rows = [
         [
             *(trial[name] for name in ("method", "network", "loss", "resample")),
-            f"{trial['steps']:,}",
             f"{trial['weight_decay']:g}",
             number(trial["psnr"]),
             number(trial["ssim"], ".3f"),
@@ -99,8 +98,8 @@ def _trial_table(trials: Sequence[Mapping[str, Any]]) -> Table:
         "clearly. If curves wins, a short run on whole validation images decides whether to "
         "denoise too. No trial sees a test image."
     )
-    header = ["Scored by", "Network", "Loss", "Strategy", "Steps", "Weight decay"]
-    return Table(caption, [*header, "PSNR, dB", "SSIM"], rows)
+    header = ["Scored by", "Network", "Loss", "Strategy", "Weight decay", "PSNR, dB", "SSIM"]
+    return Table(caption, header, rows)
 
 
 def _change_plot(scored: pd.DataFrame) -> Plot:

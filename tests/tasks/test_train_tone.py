@@ -46,14 +46,13 @@ def test_it_chooses_without_test_images_reports_harm_and_resumes_its_choice(
 
     summary, images = json.loads((tmp_path / "summary.json").read_text()), tmp_path / "images.csv"
     trials, trained = summary["trials"], pd.read_csv(images).query("part == 'train'").index
-    assert [trial["resample"] for trial in trials[:2]] == ["none", "relight"]
-    assert [trial["steps"] // trials[0]["steps"] for trial in trials] == [1, 1, 3]
+    assert [trial["resample"] for trial in trials] == ["none", "relight"]
     assert summary["resample"] == max(trials, key=lambda trial: trial["psnr"])["resample"]
-    assert len(seen) == 9 and all(fold < set(trained) for fold in seen)
+    assert len(seen) == 6 and all(fold < set(trained) for fold in seen)
     assert KnownLight.load(tmp_path).is_unlike(cardie_jax.read_image(pairs["inputs"] / "11.png"))
 
     assert cardie("train_tone", tmp_path, **pairs, **TINY, network="curves") == 0
-    assert len(seen) == 9 and json.loads((tmp_path / "summary.json").read_text()) == summary
+    assert len(seen) == 6 and json.loads((tmp_path / "summary.json").read_text()) == summary
 
 
 @pytest.mark.parametrize(
