@@ -162,15 +162,16 @@ class TuneSettings:
     mapping, which export can write as a .cube file."""
     gradients: bool = True
     """Use the model's gradients if it has any; otherwise only its outputs."""
-    steps: int = 500
-    """The steps of four photos in each fold's fit."""
+    steps: int = 0
+    """The steps of four photos in each fold's fit. 0 makes three passes over its photos under each
+    condition, but from 80 to 500 steps, since more passes overfit."""
     folds: int = 2
     """The result is scored on each of this many parts of the scenes, fitted on the others."""
 
     def check_tuning(self) -> None:
         """Refuses values that mean nothing."""
         require_choice("adapt", self.adapt, ("look", "norms"))
-        require(self.steps > 0, "steps must be 1 or more.")
+        require(self.steps >= 0, "steps must be 0 or more.")
 
 
 def require_folds(folds: int, units: int, noun: str) -> None:

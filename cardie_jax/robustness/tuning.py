@@ -29,6 +29,7 @@ from cardie_jax.robustness.results import NONE, ORIGINAL, SMALLEST_CLUSTER, Cell
 from cardie_jax.robustness.settings import SweepSettings, TuneSettings
 from cardie_jax.robustness.sweeping import score_grid
 
+_PASSES, _USUAL_STEPS = 3, (80, 500)
 _SAMPLES = 64
 """The number of examples by which a look's statistics are standardised."""
 
@@ -128,12 +129,14 @@ def _fit(
     key = parts, photos, model.outputs.tolist(), start.tolist(), dataclasses.astuple(tune), seed
     if saved := cache.get(key):
         return unflatten(jax.device_put(saved["parameters"]))
-    examples = draw_examples(images, model, grid.conditions, STEP_EXAMPLES * tune.steps, seed)
+    in_passes = _PASSES * len(images.names) * len(grid.conditions) // STEP_EXAMPLES
+    steps = tune.steps or int(np.clip(in_passes, *_USUAL_STEPS))
+    examples = draw_examples(images, model, grid.conditions, STEP_EXAMPLES * steps, seed)
     # As in a sweep, the user's own function need not be safe in threads.
     threads = min(usual_threads(), STEP_EXAMPLES) if model.fingerprint else 1
     if isinstance(remedy, LookRemedy) and _rehearses(remedy, grid):
         remedy = rehearsed(remedy, images, model, grid.conditions, seed)
-    parameters = descend(remedy, examples, tune.steps, threads)
+    parameters = descend(remedy, examples, steps, threads)
     cache.put(key, {"parameters": np.asarray(ravel_pytree(parameters)[0])})
     return parameters
 
