@@ -31,8 +31,6 @@ STEP_EXAMPLES = 4
 _NORMS_RATE, _CONTROLS_RATE, _DECIDER_RATE, _RETOUCH_RATE = 0.004, 0.02, 0.003, 0.02
 _REFINING = 0.1
 """The share of those rates at which a look that already helps is fitted further."""
-_PROBING = 1.5
-"""The multiple of those rates for estimated slopes, whose noise makes Adam move less."""
 _RESTRAINT = 0.002
 """The loss for each unit of a control. Where the model gains less, a photo is left as it is."""
 
@@ -164,8 +162,6 @@ class LookRemedy:
         self.has_gradients = gradients and (
             bool(model.network) or self._traces(samples[:STEP_EXAMPLES])
         )
-        if not self.has_gradients:
-            self.rates = optax.tree.scale(_PROBING, self.rates)
         source = "gradients" if self.has_gradients else "outputs alone"
         self.method = f"The look was fitted from the model's {source}."
 
