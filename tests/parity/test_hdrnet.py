@@ -32,7 +32,7 @@ def test_slice_and_its_gradients_match_grid_sample(rng, size):
 
 @pytest.mark.parametrize("name", ["hdrnet", "hdrnet_pointwise"])
 def test_network_matches_pytorch(photo, name):
-    # The upright photo puts a ReLU within rounding of 0, where the two gradients may differ.
-    images = np.stack([photo[:, ::-1], photo[::-1]]) / np.float32(255)
+    # Upside down, the photo puts a ReLU within rounding of 0, where two gradients may differ.
+    images = np.stack([photo, photo[:, ::-1]]) / np.float32(255)
     reference = functools.partial(torch_networks.hdrnet, sample=torch_networks.rounded_trilinear)
     assert_same_outputs_and_gradients(perturbed(name), reference, images)
