@@ -33,6 +33,8 @@ _REFINING = 0.1
 """The share of those rates at which a look that already helps is fitted further."""
 _RESTRAINT = 0.002
 """The loss for each unit of a control. Where the model gains less, a photo is left as it is."""
+_AGREEMENT = 0.05
+"""How far JAX may be from a model's own outputs, which may be in half precision, as a share."""
 
 
 class Remedy(Protocol):
@@ -118,7 +120,14 @@ def _norms_gradient(norms: Norms, predict: Callable, example: TuningExample) -> 
 def _differentiable(model: Recogniser, protocol: InferenceSettings) -> jax.tree_util.Partial:
     """The model as a pytree of its weights, without the rearrangements that speed up inference."""
     if model.network is None:
-        return jax.tree_util.Partial(model.predict)
+        frame = jax.ShapeDtypeStruct((1, *model.framing[1:3], 3), np.float32)
+        program, outputs = jax.make_jaxpr(model.predict, return_shape=True)(frame)
+
+        def traced(weights: list[Array], images: Array) -> Any:
+            results = jax.core.eval_jaxpr(program.jaxpr, weights, images)
+            return jax.tree.unflatten(jax.tree.structure(outputs), results)
+
+        return jax.tree_util.Partial(traced, jax.device_put(program.consts))
     graph, state = nnx.split(for_classes(model.network, model.outputs))
     scaling = model.network.info.preprocessing if protocol.normalize else None
 
@@ -158,11 +167,15 @@ class LookRemedy:
         rates = dict.fromkeys(look.weights, _DECIDER_RATE * local) | dict.fromkeys(standard, 0.0)
         rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE)
         self.rates = dataclasses.replace(look, weights=rates | {"bias": _CONTROLS_RATE})
-        self._model, self._predict = model, _differentiable(model, protocol)
-        self.has_gradients = gradients and (
-            bool(model.network) or self._traces(samples[:STEP_EXAMPLES])
-        )
-        source = "gradients" if self.has_gradients else "outputs alone"
+        self._model, self.has_gradients, source = model, False, "outputs alone"
+        try:
+            if gradients:
+                self._predict = _differentiable(model, protocol)
+                if not model.network:
+                    self._check_gradients(samples[:STEP_EXAMPLES])
+                self.has_gradients, source = True, "gradients"
+        except Exception as error:  # A function that leaves JAX may fail on a tracer in any way.
+            source += f", since {error}" * isinstance(error, NotImplementedError)
         self.method = f"The look was fitted from the model's {source}."
 
     def helps(self, look: Look, samples: Iterable[TuningExample]) -> bool:
@@ -180,14 +193,17 @@ class LookRemedy:
         shown = _rendered(look, example, shift)
         return float(_example_loss(self._model.predict(shown), example.target))
 
-    def _traces(self, samples: Sequence[TuningExample]) -> bool:
-        """Whether JAX can differentiate the user's function, and the result is of any use."""
-        try:
-            slopes = (_look_gradient(self.start, self._predict, e, 0) for e in samples)
-            found = [slope.weights["bias"] for slope in slopes]
-        except Exception:  # A function that leaves JAX may fail on a tracer in any way.
-            return False
-        return bool(np.isfinite(found).all() and np.any(found))
+    def _check_gradients(self, samples: Sequence[TuningExample]) -> None:
+        """Refuses a user's model that gives other results in JAX, or gradients of no use."""
+        images = to_float(samples[0].pixels)
+        both = jax.jit(lambda f, x: f(x))(self._predict, images), self._model.predict(images)
+        for ours, own in zip(*map(jax.tree.leaves, both), strict=True):
+            if not np.linalg.norm(ours - own) <= _AGREEMENT * np.linalg.norm(own):
+                raise NotImplementedError("JAX does not reproduce its results")
+        slopes = (_look_gradient(self.start, self._predict, e, 0.0) for e in samples)
+        found = [slope.weights["bias"] for slope in slopes]
+        if not (np.isfinite(found).all() and np.any(found)):
+            raise NotImplementedError("its gradients are zero or not finite")
 
     def gradient(self, parameters: Look, example: TuningExample, key: int) -> Look:
         if example.clean is not None:

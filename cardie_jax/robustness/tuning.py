@@ -29,7 +29,8 @@ from cardie_jax.robustness.results import NONE, ORIGINAL, SMALLEST_CLUSTER, Cell
 from cardie_jax.robustness.settings import SweepSettings, TuneSettings
 from cardie_jax.robustness.sweeping import score_grid
 
-_PASSES, _USUAL_STEPS = 3, (80, 500)
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 500
+"""A user's detector takes whole frames. Its gradient costs twice a crop's, so its most is half."""
 _SAMPLES = 64
 """The number of examples by which a look's statistics are standardised."""
 
@@ -130,7 +131,9 @@ def _fit(
     if saved := cache.get(key):
         return unflatten(jax.device_put(saved["parameters"]))
     in_passes = _PASSES * len(images.names) * len(grid.conditions) // STEP_EXAMPLES
-    steps = tune.steps or int(np.clip(in_passes, *_USUAL_STEPS))
+    uncropped = isinstance(remedy, LookRemedy) and remedy.has_gradients and not model.network
+    most = _MOST_STEPS // 2 if uncropped and model.suppression else _MOST_STEPS
+    steps = tune.steps or int(np.clip(in_passes, _FEWEST_STEPS, most))
     examples = draw_examples(images, model, grid.conditions, STEP_EXAMPLES * steps, seed)
     # As in a sweep, the user's own function need not be safe in threads.
     threads = min(usual_threads(), STEP_EXAMPLES) if model.fingerprint else 1

@@ -101,8 +101,8 @@ def tune(
 ) -> TuneResult:
     """Fits a look to the first of `models`. It takes the arguments of `adverse`.
 
-    A model that is written in JAX is differentiated, and any other is only called. Further models
-    and any `enhancers` are scored beside the look.
+    A JAX function or an ONNX file is differentiated, and any other model is only called. Further
+    models and any `enhancers` are scored beside the look.
     """
     named, own = split_choices(models=models, conditions=conditions, enhancers=enhancers)
     config = configure(preset, TuneConfig, {"inputs": inputs, **named, **settings})

@@ -2,14 +2,17 @@
 
 import re
 
+import jax
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from cardie_jax.errors import UserError
+from cardie_jax.models.recognition import onnx_network
 from cardie_jax.models.zoo import IMAGENET
 from cardie_jax.robustness.onnx_recogniser import OnnxRecogniser
 from cardie_jax.tasks.adverse import adverse
+from cardie_jax.tasks.tune import tune
 from tests.support import save, scene
 from tests.tasks.labelled import BOXES, COLORS, class_folders, coco_set
 
@@ -116,6 +119,45 @@ def test_each_detector_layout_finds_the_box(tmp_path, layout):
     result = adverse(**files, models=model, **PLAIN)
     assert result.results[["model", "map"]].to_numpy().tolist() == [["net", 100]]
     assert next(iter(result.sweep.records.values()))["scores"][0, 0] == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("layout", layouts())
+def test_each_detector_layout_is_read_alike_when_jax_traces_it(tmp_path, layout):
+    model = OnnxRecogniser(detector(tmp_path / "net.onnx", layouts()[layout]))
+    images, kept = np.zeros((2, 64, 128, 3), "f"), np.array([2, 0])
+    traced = jax.jit(lambda images: model.detect(images, 3, kept))(images)
+    for ours, expected in zip(traced, model.detect(images, 3, kept), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [([5, 4, 6, 3], {"last": "Softmax"}), (["n", 3, 4, 6], {"dtype": TensorProto.UINT8})],
+)
+def test_a_classifier_has_the_gradient_of_its_formula(tmp_path, rng, shape, options):
+    matrix = rng.random((3, 4), "f")
+    stored = matrix / 255 if "dtype" in options else matrix
+    model = OnnxRecogniser(classifier(tmp_path / "net.onnx", shape, stored, **options))
+    gradient = jax.grad(lambda x: np.float32([1, -1, 0, 0]) @ model.classify(x)[1])
+    slopes = gradient(rng.random((2, 4, 6, 3), "f")).sum((1, 2))
+    np.testing.assert_allclose(slopes, [[0, 0, 0], matrix[:, 0] - matrix[:, 1]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("last", "rules", "source"),
+    [
+        ("Identity", {}, "gradients."),
+        ("Softsign", {}, "outputs alone, since there is no rule for ONNX&#39;s Softsign."),
+        ("Identity", {"Identity": lambda x: 2 * x}, "outputs alone, since JAX does not reproduce"),
+    ],
+)
+def test_tune_uses_gradients_only_if_jax_reproduces_the_file(
+    folders, tmp_path, monkeypatch, last, rules, source
+):
+    monkeypatch.setattr(onnx_network, "_RULES", onnx_network._RULES | rules)
+    path = classifier(tmp_path / "net.onnx", [1, 3, 16, 16], 5 * np.eye(3)[::-1], last=last)
+    tune(folders, models=path, mean=0, std=1, steps=1, local=False, workdir=tmp_path / "run")
+    assert f"from the model&#39;s {source}" in (tmp_path / "run/report.html").read_text()
 
 
 def test_an_unknown_layout_is_refused(tmp_path):
