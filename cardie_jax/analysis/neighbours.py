@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Int8
+from jaxtyping import Float, Int, Int8, Int32
 
 from cardie_jax.files.parallel import batched, thread_map
 
@@ -22,19 +22,22 @@ _LEAST_WEIGHT = 0.25
 class Hits(NamedTuple):
     """Pairs of similar patches, with `p` < `q`."""
 
-    p: Int[np.ndarray, " m"]
-    q: Int[np.ndarray, " m"]
+    p: Int32[np.ndarray, " m"]
+    q: Int32[np.ndarray, " m"]
     weight: Float[np.ndarray, " m"]
     """The log of how many times closer the two are than is usual for such patches."""
 
     def merge(self, other: "Hits") -> "Hits":
         """The hits of both, each pair once."""
-        p, q, weight = map(np.concatenate, zip(self, other, strict=True))
-        once = np.unique(p << 32 | q, return_index=True)[1]
-        return Hits(p[once], q[once], weight[once])
+        both = Hits(*map(np.concatenate, zip(self, other, strict=True)))
+        return both.take(np.unique(both.p.astype(int) << 32 | both.q, return_index=True)[1])
+
+    def take(self, rows: np.ndarray) -> "Hits":
+        """Some of the hits."""
+        return Hits(*(field[rows] for field in self))
 
 
-NO_HITS = Hits(np.empty(0, int), np.empty(0, int), np.empty(0))
+NO_HITS = Hits(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
 
 
 def similar_patches(
@@ -45,7 +48,7 @@ def similar_patches(
     Patches have length 127, or are zero and left out. Each `seed` grows another tree.
     """
     leaf = max(_LEAF, _COMPARISONS // len(patches))
-    rows = np.flatnonzero(patches.any(axis=1))
+    rows = np.flatnonzero(patches.any(axis=1)).astype(np.int32)
     leaves = sorted(_leaves(patches, rows, leaf, np.random.default_rng(seed)), key=len)
     groups = groups.astype(np.int32)
     batches = batched(leaves, max(_LEAVES_AT_ONCE * _LEAF**2 // leaf**2, 1))

@@ -75,13 +75,16 @@ class _SceneSearch:
         hits, tried, k = NO_HITS, NO_HITS.p, poses.shape[1]
         for seed in range(rounds):
             hits = hits.merge(similar_patches(patches.reshape(-1, 36), self.labels.repeat(k), seed))
-            (a, i), (b, j) = divmod(hits.p, k), divmod(hits.q, k)
-            turns = RELATIVE_POSES[poses[a, i], poses[b, j]]
-            keys = (a * len(poses) + b) * 8 + turns
-            is_open = (self.labels[a] != self.labels[b]) & ~pd.Index(keys).isin(tried)
-            chosen = _proposals(hits, keys, is_open, k)
+            hits = hits.take(self.labels[hits.p // k] != self.labels[hits.q // k])
+            turns = RELATIVE_POSES[poses.take(hits.p), poses.take(hits.q)]
+            keys = ((hits.p // k).astype(int) * len(poses) + hits.q // k) * 8 + turns
+            untried = ~pd.Index(keys).isin(tried)
+            hits, keys, turns = hits.take(untried), keys[untried], turns[untried]
+            chosen = _proposals(hits, keys, k)
             tried = np.concatenate([tried, keys[chosen]])
-            seeds = np.column_stack([a, b, i, j, turns])[chosen]
+            (a, i), (b, j) = divmod(hits.p[chosen], k), divmod(hits.q[chosen], k)
+            seeds = np.column_stack([a, b, i, j, turns[chosen]])
+            del keys  # A large set has millions, and the next merge is the peak of its memory.
             found = list(thread_map(lambda rows: self._verify(rows, whole=k == 1), _chunks(seeds)))
             self.links += found
             a, b, _ = map(np.concatenate, zip(*self.links, strict=True))
@@ -101,10 +104,9 @@ class _SceneSearch:
         return Links(a[same], b[same], warps[same])
 
 
-def _proposals(hits: Hits, keys: np.ndarray, is_open: np.ndarray, k: int) -> Int[np.ndarray, " m"]:
-    """For each photo, the best of the open hits with the partner and pose that weigh most."""
-    rows = np.flatnonzero(is_open)
-    rows = rows[np.argsort(-hits.weight[rows])]
+def _proposals(hits: Hits, keys: np.ndarray, k: int) -> Int[np.ndarray, " m"]:
+    """For each photo, the best of the hits with the partner and pose that weigh most."""
+    rows = np.argsort(-hits.weight)
     _, best, index = np.unique(keys[rows], return_index=True, return_inverse=True)
     votes = np.bincount(index, hits.weight[rows])
     ranked = rows[best[np.argsort(-votes)][: np.count_nonzero(votes > _LEAST_VOTES)]]
