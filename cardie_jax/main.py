@@ -36,10 +36,10 @@ _DEFINE: dict[object, Callable[..., object]] = {
 _HELP = {"-h", "--help", "--helpshort", "--helpfull"}
 
 
-def main(args: list[str]) -> int:
+def main(args: list[str], *, owns_process: bool = False) -> int:
     """Runs a command line, and returns its exit status."""
     try:
-        for line in _dispatch(args):
+        for line in _dispatch(args, owns_process):
             print(line)
     except Exception as error:
         if not (isinstance(error, UserError | flags.Error | OSError) or is_storage_error(error)):
@@ -62,11 +62,10 @@ def run() -> None:
     os.environ.setdefault("VIPS_CONCURRENCY", "1")  # Images are read in parallel instead.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # So are NumPy's products.
     logging.getLogger("pyvips").setLevel(logging.ERROR)
-    reuse_freed_memory()
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     sys.stdout.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     try:
-        status = main(sys.argv[1:])
+        status = main(sys.argv[1:], owns_process=True)
     except Exception:
         traceback.print_exc()
         status = 1
@@ -76,7 +75,7 @@ def run() -> None:
     sys.exit(status)
 
 
-def _dispatch(args: list[str]) -> list[str]:
+def _dispatch(args: list[str], owns_process: bool) -> list[str]:
     name, rest = _split_config(args)
     if name is None:
         require(
@@ -86,6 +85,8 @@ def _dispatch(args: list[str]) -> list[str]:
     if _HELP.intersection(rest):
         return [_USAGE, "settings:", *_describe(load_config(name))]
     values = _parse(config := load_config(name), rest)
+    if owns_process and config.runs_networks:
+        reuse_freed_memory()
 
     from cardie_jax.files.hosts import join_job
     from cardie_jax.harness.running import run_task

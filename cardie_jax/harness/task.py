@@ -21,6 +21,8 @@ class Task(Settings, abc.ABC):
     """The outputs, if it `writes` them, that a training fills as it goes, and resumes from."""
     shares_work: ClassVar[bool] = False
     """Whether all the processes of a job take part; otherwise the lead does it all."""
+    runs_networks: ClassVar[bool] = True
+    """Whether the command gains from `reuse_freed_memory`, which slows threads of small work."""
 
     @abc.abstractmethod
     def run(self, workdir: "Workdir") -> list[str]:

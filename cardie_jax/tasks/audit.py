@@ -89,6 +89,7 @@ class AuditConfig(TaskWithResult[Audit]):
     )
 
     shares_work: ClassVar[bool] = True
+    runs_networks: ClassVar[bool] = False
 
     files: PairSettings = group(PairSettings)
     clustering: ProfileSettings = group(ProfileSettings)
