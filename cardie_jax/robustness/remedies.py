@@ -28,7 +28,9 @@ from cardie_jax.robustness.settings import InferenceSettings
 STEP_EXAMPLES = 4
 """The examples in a step."""
 
-_NORMS_RATE, _CONTROLS_RATE, _DECIDER_RATE, _RETOUCH_RATE = 0.004, 0.02, 0.003, 0.02
+_NORMS_RATE, _DECIDER_RATE, _RETOUCH_RATE = 0.004, 0.003, 0.02
+_CONTROLS_RATES, _CONTROLS_REACH = (0.02, 0.06), 5
+"""The bounds of the controls' rate, and its product with the steps, so a short fit gets as far."""
 _REFINING = 0.1
 """The share of those rates at which a look that already helps is fitted further."""
 _RESTRAINT = 0.002
@@ -45,8 +47,9 @@ class Remedy(Protocol):
     method: str
     """A sentence for the report on how it is fitted."""
     start: Any
-    rates: Any
-    """Adam's peak learning rates, in the structure of `start`."""
+
+    def rates(self, steps: int) -> Any:
+        """Adam's peak learning rates for a fit of `steps`, in the structure of `start`."""
 
     def gradient(self, parameters: Any, example: TuningExample, key: int) -> Any:
         """The gradient of one example's loss, or an estimate of it that `key` seeds."""
@@ -65,13 +68,13 @@ def descend(remedy: Remedy, examples: Iterator[TuningExample], steps: int, threa
         key, example = numbered
         return jax.block_until_ready(remedy.gradient(parameters, example, key))
 
-    parameters = remedy.start
+    parameters, rates = remedy.start, remedy.rates(steps)
     state = optax.scale_by_adam().init(parameters)
     batches = progress(batched(enumerate(examples), STEP_EXAMPLES), "Fitting", steps, "steps")
     for step, batch in enumerate(batches):
         gradients = thread_map(functools.partial(gradient, parameters), batch, threads=threads)
         pace = min((step + 1) / 10, 1) * (1 + np.cos(np.pi * step / steps)) / 2
-        parameters, state = _update(parameters, state, list(gradients), remedy.rates, pace)
+        parameters, state = _update(parameters, state, list(gradients), rates, pace)
     return parameters
 
 
@@ -95,10 +98,12 @@ class NormsRemedy:
         assert model.network
         self._network = model.network
         self.start = norms_of(self._network.module)
-        self.rates = jax.tree.map(lambda _: _NORMS_RATE, self.start)
         self._predict = _differentiable(model, protocol)
         size = model.framing.height, model.framing.width
         self._build = functools.partial(from_network, protocol=protocol, images=images, size=size)
+
+    def rates(self, steps: int) -> Norms:
+        return jax.tree.map(lambda _: _NORMS_RATE, self.start)
 
     def gradient(self, parameters: Norms, example: TuningExample, key: int) -> Norms:
         return _norms_gradient(parameters, self._predict, example)
@@ -164,9 +169,7 @@ class LookRemedy:
         measured = np.concatenate([example.statistics for example in samples])
         standard = {"centre": measured.mean(axis=0), "scale": measured.std(axis=0) + 0.1}
         self.start = dataclasses.replace(look, weights=look.weights | standard)
-        rates = dict.fromkeys(look.weights, _DECIDER_RATE * local) | dict.fromkeys(standard, 0.0)
-        rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE)
-        self.rates = dataclasses.replace(look, weights=rates | {"bias": _CONTROLS_RATE})
+        self._share_of_rates = 1.0
         self._model, self.has_gradients, source = model, False, "outputs alone"
         try:
             if gradients:
@@ -178,6 +181,15 @@ class LookRemedy:
             source += f", since {error}" * isinstance(error, NotImplementedError)
         self.method = f"The look was fitted from the model's {source}."
 
+    def rates(self, steps: int) -> Look:
+        local = not self.start.pointwise
+        rates = dict.fromkeys(self.start.weights, _DECIDER_RATE * local)
+        rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE) | {"centre": 0, "scale": 0}
+        rates["bias"] = float(np.clip(_CONTROLS_REACH / steps, *_CONTROLS_RATES))
+        return optax.tree.scale(
+            self._share_of_rates, dataclasses.replace(self.start, weights=rates)
+        )
+
     def helps(self, look: Look, samples: Iterable[TuningExample]) -> bool:
         """Whether `look` lowers the model's loss on `samples`, by two standard errors or more."""
         gains = [self._loss(self.start, e, 0) - self._loss(look, e, 0) for e in samples]
@@ -186,7 +198,7 @@ class LookRemedy:
     def refining(self, look: Look) -> Self:
         """This remedy, starting from a `look` that already helps, at gentler rates."""
         remedy = copy.copy(self)
-        remedy.start, remedy.rates = look, optax.tree.scale(_REFINING, self.rates)
+        remedy.start, remedy._share_of_rates = look, _REFINING
         return remedy
 
     def _loss(self, look: Look, example: TuningExample, shift: Any) -> float:
