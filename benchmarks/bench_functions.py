@@ -82,9 +82,9 @@ def reading() -> Iterator[Row]:
 
 def restoring() -> Iterator[Row]:
     """Whole photos through the full networks."""
-    for name, network, sizes in (
-        ("hdrnet", torch_networks.hdrnet, [(321, 481), (3000, 4000)]),
-        ("nafnet32", torch_networks.nafnet, [(321, 481)]),
+    for name, network, sizes, targets in (
+        ("hdrnet", torch_networks.hdrnet, [(321, 481), (3000, 4000)], ()),
+        ("nafnet32", torch_networks.nafnet, [(321, 481)], (1, 1.5)),
     ):
         model = build_restorer(name)
         theirs = functools.partial(_torch_restore, network, torch_networks.tensors(model))
@@ -92,7 +92,7 @@ def restoring() -> Iterator[Row]:
             photo = make_pairs(1, size)[0]
             ours = time_call(functools.partial(cardie.restore, model, photo), 2)
             peer = time_call(functools.partial(theirs, photo), 2)
-            yield Row(f"`restore`, `{name}`, {size[1]}×{size[0]}", "PyTorch", ours, peer)
+            yield Row(f"`restore`, `{name}`, {size[1]}×{size[0]}", "PyTorch", ours, peer, *targets)
 
 
 def tables() -> Iterator[Row]:

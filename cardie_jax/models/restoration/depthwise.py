@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cardie_jax.imaging.devices import on_cpu
+from cardie_jax.imaging.devices import on_cpu, unfused
 
 Features: TypeAlias = Float[Array, "b h w c"]
 Kernel: TypeAlias = Float[Array, "3 3 1 c"]
@@ -49,8 +49,11 @@ def _shifts(x: Features) -> list[Features]:
 
 
 def _shifted(x: Features, kernel: Kernel) -> Features:
-    taps = zip(_shifts(x), kernel.reshape(9, -1), strict=True)
-    return jnp.asarray(sum(shift * tap for shift, tap in taps))
+    def total() -> Features:
+        taps = zip(_shifts(x), kernel.reshape(9, -1), strict=True)
+        return jnp.asarray(sum(shift * tap for shift, tap in taps))
+
+    return unfused(total)  # Fused with the gate after it, the sum is not vectorised.
 
 
 def _shifted_by_kernel(x: Features, kernel: Kernel, gradient: Features) -> Kernel:

@@ -1,6 +1,6 @@
 """NAFNet (Chen et al., 2022): a U-Net of gated blocks, with no activation functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -41,26 +41,32 @@ class GatedBlock(nnx.Module):
     def __call__(
         self, x: Features, window: Window | None, given: Float[Array, "b c"] | None
     ) -> tuple[Features, Float[Array, "b c"]]:
-        wide = _after_norm(self.norm1, self.conv1, x)
-        gated = _gate(self.conv2(wide * window.inside if window else wide))
+        halves = _after_norm(self.norm1, self.conv1, x)
+        gated = jnp.multiply(*self.conv2([h * window.inside if window else h for h in halves]))
         mean = gated.mean((1, 2), jnp.float32, where=window.pooled if window else None)
         attention = self.sca(mean if given is None else given)[:, None, None]
         x += _scaled(self.conv3, self.beta[...], gated * attention)
-        gated = _gate(_after_norm(self.norm2, self.conv4, x))
+        gated = jnp.multiply(*_after_norm(self.norm2, self.conv4, x))
         return x + _scaled(self.conv5, self.gamma[...], gated), mean
 
 
 # Scales and shifts of channels go into the next or last weights. Their gradients are then sums over
-# weights, where they would be sums over every pixel of the batch.
+# weights, where they would be sums over every pixel of the batch. Likewise the weights are split
+# into a gate's two halves, and not the features, whose gradients would have to be joined again.
 
 
-def _after_norm(norm: Any, layer: Any, x: Features) -> Features:
-    """`layer(norm(x))`, for an `nnx.LayerNorm` and an `nnx.Linear`."""
+def _after_norm(norm: Any, layer: Any, x: Features) -> list[Features]:
+    """The two halves of `layer(norm(x))`, for an `nnx.LayerNorm` and an `nnx.Linear`."""
     centred = x - x.mean(-1, keepdims=True)
     unit = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + norm.epsilon)
     kernel, shift = layer.kernel[...], norm.bias[...][:, None]
     bias = layer.bias[...] + (shift * kernel).sum(0)
-    return _affine(unit, norm.scale[...][:, None] * kernel, bias, layer.dtype)
+    halves = _halves(norm.scale[...][:, None] * kernel, bias)
+    return [_affine(unit, *half, layer.dtype) for half in halves]
+
+
+def _halves(kernel: Array, bias: Array) -> Iterator[tuple[Array, Array]]:
+    return zip(jnp.split(kernel, 2, axis=-1), jnp.split(bias, 2), strict=True)
 
 
 def _scaled(layer: Any, scale: Float[Array, " c"], x: Features) -> Features:
@@ -73,15 +79,15 @@ def _affine(x: Features, kernel: Array, bias: Array, dtype: DTypeLike) -> Featur
 
 
 class Depthwise(nnx.Module):
-    """A 3×3 convolution of each channel by itself, in the dtype of its input."""
+    """A 3×3 convolution of each channel of two halves by itself, in the dtype of its input."""
 
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
         self.kernel = nnx.Param(_uniform(9)(rngs.params(), (3, 3, 1, width)))
         self.bias = nnx.Param(_uniform(9)(rngs.params(), (width,)))
 
-    def __call__(self, x: Features) -> Features:
-        kernel, bias = self.kernel[...].astype(x.dtype), self.bias[...].astype(x.dtype)
-        return depthwise(x, kernel) + bias
+    def __call__(self, halves: Sequence[Features]) -> list[Features]:
+        weights = _halves(*(w[...].astype(halves[0].dtype) for w in (self.kernel, self.bias)))
+        return [depthwise(x, k) + bias for x, (k, bias) in zip(halves, weights, strict=True)]
 
 
 class Stage(nnx.Module):
@@ -198,10 +204,6 @@ class NAFNet(nnx.Module):
 def _without_unit_axes(tensor: np.ndarray) -> np.ndarray:
     """A 1×1 convolution as a matrix, and a scale of the shape (1, c, 1, 1) as a vector."""
     return tensor.squeeze() if tensor.shape[2:] == (1, 1) else tensor
-
-
-def _gate(x: Float[Array, "*b 2*c"]) -> Float[Array, "*b c"]:
-    return jnp.multiply(*jnp.split(x, 2, axis=-1))
 
 
 def pixel_shuffle(x: Float[Array, "b h w 4*c"]) -> Float[Array, "b 2*h 2*w c"]:
