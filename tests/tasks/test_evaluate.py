@@ -242,7 +242,8 @@ def test_the_best_is_marked_and_names_stay_text_in_markdown():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_the_latex_compiles(tmp_path, compared):
+def test_the_latex_compiles(tmp_path, compared, monkeypatch):
+    monkeypatch.setenv("TEXMFVAR", str(tmp_path))  # TeX makes fonts there; a sandbox has no home.
     every = pd.DataFrame(1.0, NAMES, list(scoring.METRICS))
     conventions = " ".join(metric.convention for metric in scoring.METRICS.values())
     tables = latex_table(every, conventions) + latex_table(MEANS, "") + compared[0].latex
