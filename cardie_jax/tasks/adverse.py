@@ -1,9 +1,8 @@
 """Measures what bad light and weather cost a classifier or detector, and which enhancer helps."""
 
 import dataclasses
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,9 @@ from cardie_jax.report.page import Page, Reported
 from cardie_jax.robustness.results import ROUTER, Cell, Sweep, SweepTables
 from cardie_jax.robustness.settings import Choice, OwnObjects, SweepSettings, split_choices
 from cardie_jax.wording import count
+
+if TYPE_CHECKING:
+    from cardie_jax.robustness.grid import Grid
 
 SWEEP_FILES = (*(f"{name}.csv" for name in SweepTables._fields), "report.html")
 
@@ -66,8 +68,10 @@ class AdverseConfig(TaskWithResult[AdverseResult]):
         if router:
             grid.enhancers[ROUTER] = load_operator(router)
         whole, skipped = run_sweep(grid, images, self.sweep, workdir)
-        seen, warning = self._seen(images, whole, grid.entries.values())
-        apart = 0 < seen.sum() < len(seen)
+        seen = seen_scenes(f"{self.sweep.models},{self.router}", grid, images, whole)
+        apart, warning = 0 < seen.sum() < len(seen), flattery(seen)
+        if apart:
+            warning += f" The findings and tables are of the other {(~seen).sum():,}."
         sweep = whole.subset(~seen) if apart else whole
         tables = sweep.tables(grid.families, skipped)
 
@@ -80,23 +84,21 @@ class AdverseConfig(TaskWithResult[AdverseResult]):
 
         return AdverseResult(sweep, tables).drawn_by(draw)
 
-    def _seen(
-        self, images: LabelledSet, sweep: Sweep, enhancers: Iterable[Any]
-    ) -> tuple[np.ndarray, str]:
-        """The images whose scenes a model or an enhancer was fitted on, and a sentence on them."""
-        from cardie_jax.data.trained_on import trained_on
 
-        entries = items(f"{self.sweep.models},{self.router}")
-        entries += [str(entry) for entry in enhancers if isinstance(entry, str | Path)]
-        runs = [as_path(e).parent if e.endswith(".json") else e for e in entries]
-        names = {name for run in runs for name in trained_on(run, images.folder, sweep.names)}
-        seen = np.isin(sweep.scenes, sweep.scenes[sweep.images["image"].isin(names)])
-        if seen.all():
-            return seen, "A model or enhancer was fitted on all these scenes, which flatters it."
-        return seen, bool(names) * (
-            f"A model or enhancer was fitted on the scenes of {count(seen.sum(), 'image')}. The "
-            f"findings and tables are of the other {(~seen).sum():,}; the report shows both."
-        )
+def seen_scenes(models: str, grid: "Grid", images: LabelledSet, sweep: Sweep) -> np.ndarray:
+    """Which images show a scene that one of `models`, or an enhancer of `grid`, was fitted on."""
+    from cardie_jax.data.trained_on import trained_on
+
+    entries = items(models) + [str(e) for e in grid.entries.values() if isinstance(e, str | Path)]
+    runs = [as_path(e).parent if e.endswith(".json") else e for e in entries]
+    names = {name for run in runs for name in trained_on(run, images.folder, sweep.names)}
+    return np.isin(sweep.scenes, sweep.scenes[sweep.images["image"].isin(names)])
+
+
+def flattery(seen: np.ndarray) -> str:
+    """A warning that the scores include `seen_scenes`; empty if there are none."""
+    which = "all these scenes" if seen.all() else f"the scenes of {count(seen.sum(), 'image')}"
+    return f"A model or enhancer was fitted on {which}, which flatters it." if seen.any() else ""
 
 
 def _read_results(folder: str) -> pd.DataFrame:

@@ -26,7 +26,7 @@ from cardie_jax.robustness.settings import (
     require_folds,
     split_choices,
 )
-from cardie_jax.tasks.adverse import SWEEP_FILES, AdverseResult
+from cardie_jax.tasks.adverse import SWEEP_FILES, AdverseResult, flattery, seen_scenes
 
 
 class RouteResult(AdverseResult):
@@ -82,8 +82,11 @@ class RouteConfig(TaskWithResult[RouteResult]):
         routing = learn_routing(sweep, fitted, clean_weight=self.clean_weight, **options)
         routing = routing._replace(router=_with_entries(routing.router, grid.entries))
         tables = routing.sweep.tables(grid.families, skipped)
+        warning = flattery(seen_scenes(self.sweep.models, grid, images, sweep))
         return RouteResult(routing, tables).drawn_by(
-            lambda: routing_page(routing, fitted, tables, grid.guessing(sweep))
+            lambda: dataclasses.replace(
+                routing_page(routing, fitted, tables, grid.guessing(sweep)), preface=warning
+            )
         )
 
     def _check(self, own_enhancers: Any) -> None:

@@ -21,7 +21,7 @@ from cardie_jax.robustness.settings import (
     require_folds,
     split_choices,
 )
-from cardie_jax.tasks.adverse import SWEEP_FILES, AdverseResult
+from cardie_jax.tasks.adverse import SWEEP_FILES, AdverseResult, flattery, seen_scenes
 
 if TYPE_CHECKING:
     from cardie_jax.robustness.networks import Network
@@ -83,8 +83,9 @@ class TuneConfig(TaskWithResult[TuneResult]):
         require_folds(self.tune.folds, len(set(sweep.scenes)), "scene")
         tuning = cross_validate(grid, images, sweep, self.sweep, self.tune, workdir)
         tables = tuning.sweep.tables(grid.families, skipped)
+        warning = flattery(seen_scenes(self.sweep.models, grid, images, sweep))
         return TuneResult(tuning, tables).drawn_by(
-            lambda: tuning_page(tuning, tables, grid, images)
+            lambda: dataclasses.replace(tuning_page(tuning, tables, grid, images), preface=warning)
         )
 
 

@@ -1,3 +1,6 @@
+import shutil
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ from cardie_jax.errors import UserError
 from cardie_jax.robustness import rehearsal, tuning
 from cardie_jax.robustness.results import Cell
 from cardie_jax.tasks.adverse import adverse
+from cardie_jax.tasks.route import route
 from cardie_jax.tasks.tune import tune
 from tests.robustness.sweeps import sweep_of
 from tests.support import save, scene
@@ -46,6 +50,15 @@ def test_a_look_brightens_what_the_model_cannot_see(dim, tmp_path, model, source
     unseen = {"conditions": "none", "enhancers": tmp_path / "run/look.json", "size": 16}
     scored = adverse(lit_classes(tmp_path / "in", [0.2, 0.24]), models={"tint": model}, **unseen)
     assert scored.results.set_index("enhancer")["top1"]["look"] == 100
+
+
+@pytest.mark.parametrize("command", [partial(tune, steps=1, local=False), partial(route, folds=2)])
+def test_an_enhancer_that_was_fitted_on_these_photos_is_named_as_such(dim, tmp_path, command):
+    settings = {"models": {"tint": tint_model}, "size": 16, "conditions": "dark"}
+    assert not tune(dim, **settings | QUICK, workdir=tmp_path / "first").report().preface
+    shutil.copy(tmp_path / "first/look.json", tmp_path / "first/earlier.json")
+    again = command(dim, **settings, enhancers=tmp_path / "first/earlier.json")
+    assert "fitted on all these scenes" in again.report().preface
 
 
 def test_each_fold_is_fitted_without_the_scenes_that_score_it(dim, tmp_path, monkeypatch):
