@@ -75,9 +75,8 @@ class OnnxRecogniser:
             "give a classifier, or labels with boxes for a detector.",
         )
         scores = scores.reshape(len(scores), -1)
-        if values[0].min() >= 0 and np.allclose(
-            values[0].reshape(scores.shape).sum(1), 1, atol=0.01
-        ):
+        known = values[0].reshape(scores.shape)
+        if known.min() >= 0 and np.allclose(known.sum(axis=1), 1, atol=0.01):
             return xp.log(xp.maximum(scores, 1e-30))
         return scores
 

@@ -186,9 +186,8 @@ class LookRemedy:
         rates = dict.fromkeys(self.start.weights, _DECIDER_RATE * local)
         rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE) | {"centre": 0, "scale": 0}
         rates["bias"] = float(np.clip(_CONTROLS_REACH / steps, *_CONTROLS_RATES))
-        return optax.tree.scale(
-            self._share_of_rates, dataclasses.replace(self.start, weights=rates)
-        )
+        shared = optax.tree.scale(self._share_of_rates, rates)
+        return dataclasses.replace(self.start, weights=shared)
 
     def helps(self, look: Look, samples: Iterable[TuningExample]) -> bool:
         """Whether `look` lowers the model's loss on `samples`, by two standard errors or more."""
