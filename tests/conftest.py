@@ -22,6 +22,8 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = tempfile.mkdtemp()
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         config.add_cleanup(lambda: shutil.rmtree(folder))
+    os.environ["TFDS_DATA_DIR"] = prepared = tempfile.mkdtemp()  # Or tests would fill the user's.
+    config.add_cleanup(lambda: shutil.rmtree(prepared))
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,6 @@ def test_a_network_a_loss_an_enhancer_and_a_condition_need_no_change_to_the_pack
     tmp_path, monkeypatch, rng
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
     for i in range(8):
         save(tmp_path / f"high/{i}.png", photo := scene(rng))
         save(tmp_path / f"low/{i}.png", photo // 2)
