@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -18,6 +19,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     """All workers, and the commands that they start, share one cache of compiled code."""
+    gc.set_threshold(100_000)  # As the command does.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = tempfile.mkdtemp()
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

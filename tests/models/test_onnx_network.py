@@ -1,6 +1,7 @@
 """The rules against the examples of ONNX's own standard, and a network against ONNX Runtime."""
 
 import collections
+import functools
 import warnings
 
 import jax
@@ -33,7 +34,7 @@ def test_each_standard_example_is_right_or_refused():
     passed = collections.Counter()
     for case, first, expected in standard_examples():
         try:
-            results = run_in_jax(case.model, first)
+            results = jax.jit(functools.partial(run_in_jax, case.model))(first)
         except (NotImplementedError, TypeError, ValueError):
             continue
         for result, wanted in zip(results, expected, strict=False):

@@ -52,9 +52,9 @@ def test_a_look_brightens_what_the_model_cannot_see(dim, tmp_path, model, source
     assert scored.results.set_index("enhancer")["top1"]["look"] == 100
 
 
-@pytest.mark.parametrize("command", [partial(tune, steps=1, local=False), partial(route, folds=2)])
+@pytest.mark.parametrize("command", [partial(tune, **QUICK), partial(route, size=16, folds=2)])
 def test_an_enhancer_that_was_fitted_on_these_photos_is_named_as_such(dim, tmp_path, command):
-    settings = {"models": {"tint": tint_model}, "size": 16, "conditions": "dark"}
+    settings = {"models": {"tint": tint_model}, "conditions": "none"}
     assert not tune(dim, **settings | QUICK, workdir=tmp_path / "first").report().preface
     shutil.copy(tmp_path / "first/look.json", tmp_path / "first/earlier.json")
     again = command(dim, **settings, enhancers=tmp_path / "first/earlier.json")
