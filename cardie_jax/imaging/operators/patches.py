@@ -199,7 +199,7 @@ class Enhancer(abc.ABC):
 
     def __call__(self, images: Images, mask: Mask | None = None) -> Shaped[Array, "*batch h w 3"]:
         """Enhances each image, and keeps the pixels outside `mask`."""
-        if not _is_large_host_job(images, mask, self):
+        if not _is_large_host_job(images, mask, self) or _is_one_large_patch(images, self.reach):
             return per_image(_enhance_whole, images, mask, self)
         check_mask(images, mask)
         images = np.asarray(images)
@@ -240,6 +240,13 @@ def _is_large_host_job(images: Images, *others: Any) -> bool:
     return not any(
         isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((probe, images, others))
     )
+
+
+def _is_one_large_patch(images: Images, reach: int | None) -> bool:
+    """Whether a photo cannot be cut up. XLA then spreads it over the cores, without padding."""
+    height, width = images.shape[-3:-1]
+    tall, wide = _patch_shape(height, width, reach)
+    return height * width > _PIXELS and height <= tall and width <= wide
 
 
 class Span(NamedTuple):
