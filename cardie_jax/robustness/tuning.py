@@ -30,7 +30,6 @@ from cardie_jax.robustness.settings import SweepSettings, TuneSettings
 from cardie_jax.robustness.sweeping import score_grid
 
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 500
-"""A user's detector takes whole frames. Its gradient costs twice a crop's, so its most is half."""
 _SAMPLES = 64
 """The number of examples by which a look's statistics are standardised."""
 
@@ -131,6 +130,7 @@ def _fit(
     if saved := cache.get(key):
         return unflatten(jax.device_put(saved["parameters"]))
     in_passes = _PASSES * len(images.names) * len(grid.conditions) // STEP_EXAMPLES
+    # A user's detector takes whole frames, whose gradient costs twice a crop's.
     uncropped = isinstance(remedy, LookRemedy) and remedy.has_gradients and not model.network
     most = _MOST_STEPS // 2 if uncropped and model.suppression else _MOST_STEPS
     steps = tune.steps or int(np.clip(in_passes, _FEWEST_STEPS, most))

@@ -71,7 +71,10 @@ class AdverseConfig(TaskWithResult[AdverseResult]):
         seen = seen_scenes(f"{self.sweep.models},{self.router}", grid, images, whole)
         apart, warning = 0 < seen.sum() < len(seen), flattery(seen)
         if apart:
-            warning += f" The findings and tables are of the other {(~seen).sum():,}."
+            warning += (
+                f" The findings and tables are of the other {(~seen).sum():,}; "
+                "the report shows both."
+            )
         sweep = whole.subset(~seen) if apart else whole
         tables = sweep.tables(grid.families, skipped)
 

@@ -50,7 +50,7 @@ def test_each_standard_example_is_right_or_refused():
 NETWORK = """
 <ir_version: 8, opset_import: ["": 12]>
 network (float[1, 3, h, w] x) => (float[1, n] y)
-<int64[1] zero = {0}, int64[1] rest = {-1}, int64 first = {0}, float[0] roi = {},
+<int64[1] rest = {-1}, int64 first = {0}, float[0] roi = {},
  float[4] twice = {1, 1, 2, 2}>
 {
     a = Conv<strides = [2, 2], pads = [2, 2, 2, 2]>(x, stem, bias)

@@ -20,6 +20,7 @@ from onnx.reference import ReferenceEvaluator
 
 from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.models.stem import halving_conv
+from cardie_jax.models.windows import window_slices
 
 Maps = Float[Array, "batch h w channels"]
 
@@ -59,8 +60,9 @@ def _by_rule(node: onnx.NodeProto, inputs: list) -> Sequence[Array]:
 
 def _only(**options: bool) -> None:
     """Refuses the first option whose value is not covered."""
-    for name in (name for name, covered in options.items() if not covered):
-        raise NotImplementedError(f"there is no rule for this value of ONNX's {name}")
+    for name, covered in options.items():
+        if not covered:
+            raise NotImplementedError(f"there is no rule for this value of ONNX's {name}")
 
 
 # A CPU convolves with the channels last. Most rules move them there and back, and XLA removes each
@@ -108,7 +110,9 @@ def _conv(
     margins, dense = _pads(x, reach, strides, **padding), max(dilations) == 1
     if on_cpu() and dense and group == x.shape[-1] == kernel.shape[-1]:
         taps = zip(
-            _windows(x, reach, strides, margins, fill=0), kernel.reshape(-1, group), strict=True
+            window_slices(x, reach, strides, margins, fill=0),
+            kernel.reshape(-1, group),
+            strict=True,
         )
         x = jnp.asarray(sum(window * tap for window, tap in taps))
     else:
@@ -140,17 +144,6 @@ def _pads(
     return list(zip(pads[:2], pads[2:], strict=True))
 
 
-def _windows(
-    x: Maps, size: Sequence[int], strides: Sequence[int], margins: Sequence[Any], *, fill: float
-) -> list[Maps]:
-    """For each place in a sliding window, its values. A CPU is far quicker on these slices."""
-    x = jnp.pad(x, ((0, 0), *margins, (0, 0)), constant_values=fill)
-    rows, columns = (x.shape[1 + axis] - size[axis] + 1 for axis in (0, 1))
-    return [
-        x[:, i : i + rows : strides[0], j : j + columns : strides[1]] for i, j in np.ndindex(*size)
-    ]
-
-
 @_channels_last
 def _pool(
     x: Maps,
@@ -170,15 +163,15 @@ def _pool(
         length, (before, after) = x.shape[1 + axis], margins[axis]
         extra = ceil_mode * (-(length + before + after - size) % stride)
         extra *= after + extra < size  # No window starts in the padding.
-        counted = np.pad(np.ones(length), (before, after), constant_values=count_include_pad)
-        counts = np.convolve(np.pad(counted, (0, extra)), np.ones(size), "valid")[::stride]
         along = slice(None, None, -1 if axis else 1)
         window: Any = (size, 1)[along], (stride, 1)[along], ((before, after + extra), (0, 0))[along]
         if mean:
-            total = functools.reduce(jnp.add, _windows(x, *window, fill=0))
+            counted = np.pad(np.ones(length), (before, after), constant_values=count_include_pad)
+            counts = np.convolve(np.pad(counted, (0, extra)), np.ones(size), "valid")[::stride]
+            total = functools.reduce(jnp.add, window_slices(x, *window, fill=0))
             x = total / counts.reshape(-1, *[1] * (2 - axis))
         else:
-            x = functools.reduce(jnp.maximum, _windows(x, *window, fill=-np.inf))
+            x = functools.reduce(jnp.maximum, window_slices(x, *window, fill=-np.inf))
     return x
 
 

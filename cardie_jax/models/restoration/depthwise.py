@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cardie_jax.imaging.devices import on_cpu, unfused
+from cardie_jax.models.windows import window_slices
 
 Features: TypeAlias = Float[Array, "b h w c"]
 Kernel: TypeAlias = Float[Array, "3 3 1 c"]
@@ -43,9 +44,7 @@ def _grouped_by_kernel(x: Features, kernel: Kernel, gradient: Features) -> Kerne
 
 
 def _shifts(x: Features) -> list[Features]:
-    _, h, w, _ = x.shape
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    return [padded[:, i : i + h, j : j + w] for i in range(3) for j in range(3)]
+    return window_slices(x, (3, 3), (1, 1), [(1, 1)] * 2, fill=0)
 
 
 def _shifted(x: Features, kernel: Kernel) -> Features:
