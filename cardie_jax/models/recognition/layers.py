@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from cardie_jax.models.stem import halving_conv
+from cardie_jax.models.windows import window_slices
 
 Features = Float[Array, "batch h w c"]
 
@@ -38,14 +39,10 @@ def batch_norm(width: int, epsilon: float = 1e-5, *, rngs: nnx.Rngs) -> nnx.Batc
 def max_pool(x: Features, size: int, stride: int, padding: tuple[int, int]) -> Features:
     """Max-pooling, with `padding` of −∞ before and after both axes."""
     # Slices fuse with the layer before them, which a CPU runs and differentiates far faster.
-    for axis in 1, 2:
-        x = jnp.pad(
-            x, [padding if a == axis else (0, 0) for a in range(4)], constant_values=-jnp.inf
-        )
-        span = x.shape[axis] - size + 1
-        shifts = (jax.lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(size))
-        x = functools.reduce(jnp.maximum, shifts)
-    return x
+    down = window_slices(x, (size, 1), (stride, 1), (padding, (0, 0)), fill=-jnp.inf)
+    x = functools.reduce(jnp.maximum, down)
+    across = window_slices(x, (1, size), (1, stride), ((0, 0), padding), fill=-jnp.inf)
+    return functools.reduce(jnp.maximum, across)
 
 
 def concat(*features: Features) -> Features:
