@@ -169,7 +169,7 @@ class LookRemedy:
         measured = np.concatenate([example.statistics for example in samples])
         standard = {"centre": measured.mean(axis=0), "scale": measured.std(axis=0) + 0.1}
         self.start = dataclasses.replace(look, weights=look.weights | standard)
-        self._share_of_rates = 1.0
+        self._share_of_rates = self._freedom = 1.0
         self._model, self.has_gradients, source = model, False, "outputs alone"
         try:
             if gradients:
@@ -182,10 +182,11 @@ class LookRemedy:
         self.method = f"The look was fitted from the model's {source}."
 
     def rates(self, steps: int) -> Look:
-        local = not self.start.pointwise
-        rates = dict.fromkeys(self.start.weights, _DECIDER_RATE * local)
-        rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE) | {"centre": 0, "scale": 0}
-        rates["bias"] = float(np.clip(_CONTROLS_REACH / steps, *_CONTROLS_RATES))
+        local, freedom = not self.start.pointwise, self._freedom
+        rates = dict.fromkeys(self.start.weights, _DECIDER_RATE * freedom * local)
+        rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE * freedom)
+        bias = float(np.clip((2 - freedom) * _CONTROLS_REACH / steps, *_CONTROLS_RATES))
+        rates |= {"bias": bias, "centre": 0, "scale": 0}
         shared = optax.tree.scale(self._share_of_rates, rates)
         return dataclasses.replace(self.start, weights=shared)
 
@@ -198,6 +199,15 @@ class LookRemedy:
         """This remedy, starting from a `look` that already helps, at gentler rates."""
         remedy = copy.copy(self)
         remedy.start, remedy._share_of_rates = look, _REFINING
+        return remedy
+
+    def restrained(self, freedom: float) -> Self:
+        """This remedy, with that share of the rates for all but the controls that photos share.
+
+        A few photos determine those controls, but would overfit the decider and the retouching.
+        """
+        remedy = copy.copy(self)
+        remedy._freedom = freedom
         return remedy
 
     def _loss(self, look: Look, example: TuningExample, shift: Any) -> float:

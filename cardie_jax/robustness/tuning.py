@@ -30,6 +30,8 @@ from cardie_jax.robustness.settings import SweepSettings, TuneSettings
 from cardie_jax.robustness.sweeping import score_grid
 
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 500
+_SETTLING_STEPS = 200
+"""The steps that a look's shared controls need, however few the photos are."""
 _SAMPLES = 64
 """The number of examples by which a look's statistics are standardised."""
 
@@ -129,11 +131,7 @@ def _fit(
     key = parts, photos, model.outputs.tolist(), start.tolist(), dataclasses.astuple(tune), seed
     if saved := cache.get(key):
         return unflatten(jax.device_put(saved["parameters"]))
-    in_passes = _PASSES * len(images.names) * len(grid.conditions) // STEP_EXAMPLES
-    # A user's detector takes whole frames, whose gradient costs twice a crop's.
-    uncropped = isinstance(remedy, LookRemedy) and remedy.has_gradients and not model.network
-    most = _MOST_STEPS // 2 if uncropped and model.suppression else _MOST_STEPS
-    steps = tune.steps or int(np.clip(in_passes, _FEWEST_STEPS, most))
+    remedy, steps = (remedy, tune.steps) if tune.steps else _paced(remedy, grid, len(images.names))
     examples = draw_examples(images, model, grid.conditions, STEP_EXAMPLES * steps, seed)
     # As in a sweep, the user's own function need not be safe in threads.
     threads = min(usual_threads(), STEP_EXAMPLES) if model.fingerprint else 1
@@ -142,6 +140,20 @@ def _fit(
     parameters = descend(remedy, examples, steps, threads)
     cache.put(key, {"parameters": np.asarray(ravel_pytree(parameters)[0])})
     return parameters
+
+
+def _paced(remedy: Remedy, grid: Grid, photos: int) -> tuple[Remedy, int]:
+    """The default steps, and the remedy as it can bear them without overfitting."""
+    model = next(iter(grid.models.values()))
+    in_passes = _PASSES * photos * len(grid.conditions) // STEP_EXAMPLES
+    steps = int(np.clip(in_passes, _FEWEST_STEPS, _MOST_STEPS))
+    if not isinstance(remedy, LookRemedy):
+        return remedy, steps
+    if in_passes < _SETTLING_STEPS and not _rehearses(remedy, grid):
+        return remedy.restrained((in_passes / _SETTLING_STEPS) ** 2), _SETTLING_STEPS
+    # A user's detector takes whole frames, whose gradient costs twice a crop's.
+    uncropped = remedy.has_gradients and model.suppression and not model.network
+    return remedy, min(steps, _MOST_STEPS // 2) if uncropped else steps
 
 
 def _rehearses(remedy: Remedy, grid: Grid) -> bool:

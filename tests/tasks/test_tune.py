@@ -89,6 +89,22 @@ def test_rehearsal_undoes_only_the_conditions_that_cost_the_model(tmp_path, monk
         assert np.abs(look(shown) - expected).mean() < 0.2 * expected.mean()
 
 
+def test_a_few_photos_fit_the_shared_controls_and_hardly_the_rest(dim, monkeypatch):
+    fits = []
+
+    def descend(remedy, examples, steps, threads):
+        fits.append((steps, remedy.rates(steps).weights))
+        return remedy.start
+
+    monkeypatch.setattr(tuning, "descend", descend)
+    for steps in 0, 200:
+        tune(dim, models={"tint": tint_model}, size=16, steps=steps)
+    (steps, restrained), (_, free) = fits[::2]
+    assert steps == 200
+    assert restrained["bias"] > free["bias"]
+    assert all(restrained[name] < 0.01 * free[name] for name in ("output", "retouch"))
+
+
 def test_without_a_shown_gain_the_look_stays_the_identity(tmp_path):
     result = tune(lit_classes(tmp_path, [1] * 4), models={"tint": tint_model}, **QUICK)
     assert not result.kept
