@@ -8,7 +8,7 @@ from jaxtyping import Bool, Shaped
 
 from cardie_jax.files.decoders import decode, read_bytes
 from cardie_jax.files.paths import as_path
-from cardie_jax.files.scales import to_full_scale
+from cardie_jax.files.scales import full_scale_alpha, to_full_scale
 from cardie_jax.files.srgb import as_dtype, to_srgb
 from cardie_jax.files.stored_image import Stored
 from cardie_jax.imaging.picture import bounding_box, picture_mask
@@ -82,7 +82,8 @@ def to_photo(
     """Scales, turns and converts a decoded file. The keywords are those of `read_photo`."""
     pixels, out_of_range = to_full_scale(stored, name, white)
     pixels = upright(pixels, stored.orientation)
-    alpha = None if stored.alpha is None else upright(stored.alpha, stored.orientation)
+    if (alpha := full_scale_alpha(stored, white)) is not None:
+        alpha = upright(alpha, stored.orientation)
     height, width, channels = pixels.shape
     if channels == 4:  # Black ink is not a low value, so bars can only be found in RGB.
         pixels, stored, linear = to_srgb(pixels, stored.icc), Stored(pixels), False

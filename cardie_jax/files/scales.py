@@ -44,6 +44,13 @@ def to_full_scale(
     return table[pixels], peak > white
 
 
+def full_scale_alpha(stored: Stored, white: float) -> Shaped[np.ndarray, "h w"] | None:
+    """The opacity, which some programs save on the colours' scale and others on the format's."""
+    if stored.alpha is None or not white or stored.alpha.max() != white:
+        return stored.alpha
+    return to_full_scale(stored._replace(pixels=stored.alpha), "Its opacity", white)[0]
+
+
 def _check_white(white: float) -> None:
     require(0 <= white < math.inf, f"white={white:g} is out of range: use a level above 0.")
 

@@ -2,10 +2,12 @@ import re
 
 import numpy as np
 import pytest
+import tifffile
 
 from cardie_jax import UserError, read_image
 from cardie_jax.data.source import PairSettings, Source
 from cardie_jax.files.decoders import UnreadableImage
+from cardie_jax.files.reading import read_photo
 from tests.support import flat, save, scene
 
 
@@ -89,3 +91,15 @@ def test_floats_centred_on_zero_are_refused(tmp_path, photo):
 def test_white_is_a_level(tmp_path, white):
     with pytest.raises(UserError, match="out of range"):
         read_image(save(tmp_path / "a.png", flat(9)), white=white)
+
+
+@pytest.mark.parametrize(
+    ("white", "opaque", "dtype"),
+    [(4095, 4095, np.uint16), (4095, 65535, np.uint16), (255, 255, "f4"), (255, 1, "f4")],
+)
+def test_opacity_is_read_on_the_scale_of_the_colours_or_the_format(tmp_path, white, opaque, dtype):
+    pixels = np.dstack([np.full((1, 3, 3), white / 2), opaque * np.array([[0, 0.2, 1]])])
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, pixels.astype(dtype), photometric="rgb", extrasamples=["unassalpha"])
+    alpha = read_photo(path, white=white).alpha
+    np.testing.assert_allclose(alpha / (65535 if dtype == np.uint16 else 1), [[0, 0.2, 1]])
