@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import grain
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Shaped, UInt32
 
@@ -108,4 +107,5 @@ def _cut(
         at = rows[:, :, None] + cropper.pick(widths, draws, 1)[:, None]
         return {name: pixels[at] for name, pixels in photos.pixels.items()} | extras(columns, draws)
 
-    return list(map(batch, jnp.unstack(steps, axis=1)))
+    cut = jax.vmap(batch, in_axes=1)(steps)
+    return [{name: values[step] for name, values in cut.items()} for step in range(steps.shape[1])]

@@ -82,10 +82,12 @@ class Stepper:
 
     def __init__(self, state: State, loss: Loss, optimizer: Optimizer) -> None:
         self._leaves, structure = jax.tree.flatten(state)
-        self._step = functools.partial(_flat_step, recipe=(structure, loss, optimizer))
-        self._start = jax.make_array_from_process_local_data(
-            state.step.sharding, np.zeros(3, np.float32)
+        self._start, decay = jax.make_array_from_process_local_data(
+            state.step.sharding, (np.zeros(3, np.float32), np.float32(optimizer.weight_decay))
         )
+        # Trials that differ only in their decay share a compilation.
+        recipe = structure, loss, dataclasses.replace(optimizer, weight_decay=0)
+        self._step = functools.partial(_flat_step, decay=decay, recipe=recipe)
         self._structure, self._tally = structure, self._start
 
     def __call__(self, batch: Batch) -> Array:
@@ -105,8 +107,11 @@ class Stepper:
 
 
 @jax.jit(static_argnames="recipe", donate_argnames="leaves")
-def _flat_step(leaves: list, tally: Array, batch: Batch, recipe: tuple) -> tuple[list, Array]:
+def _flat_step(
+    leaves: list, tally: Array, batch: Batch, decay: Float[Array, ""], recipe: tuple
+) -> tuple[list, Array]:
     structure, loss, optimizer = recipe
+    optimizer = dataclasses.replace(optimizer, weight_decay=decay)
     state, measured = _step(jax.tree.unflatten(structure, leaves), batch, loss, optimizer)
     sums = tally[:2] + measured
     return jax.tree.leaves(state), jnp.append(sums, tally[2] + jnp.isfinite(sums).all())
