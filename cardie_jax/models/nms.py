@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from cardie_jax.analysis.detection import overlaps
 from cardie_jax.imaging.devices import map_batch
 
 
@@ -46,7 +47,6 @@ def non_max_suppression(
 
 def _suppress(boxes: Array, scores: Array, iou: float, limit: int) -> Detections:
     """Takes the best box left, repeatedly. Only its own class changes, so nothing is sorted."""
-    corners = boxes.T
 
     def take_best(state: tuple) -> tuple:
         count, scores, best, found = state
@@ -55,7 +55,8 @@ def _suppress(boxes: Array, scores: Array, iou: float, limit: int) -> Detections
         index = jnp.where(scores[label] == best[label], jnp.arange(len(boxes)), len(boxes)).min()
         detection = Detections(boxes[index], best[label], label)
         found = jax.tree.map(lambda all_, one: all_.at[count].set(one), found, detection)
-        gone = (_overlap(boxes[index], corners) > iou) | (jnp.arange(len(boxes)) == index)
+        overlap = overlaps(boxes[index, None], boxes, jnp.zeros(1, bool))[0]
+        gone = (overlap > iou) | (jnp.arange(len(boxes)) == index)
         left = jnp.where(gone, 0, scores[label])
         return count + 1, scores.at[label].set(left), best.at[label].set(left.max()), found
 
@@ -65,12 +66,3 @@ def _suppress(boxes: Array, scores: Array, iou: float, limit: int) -> Detections
 
     nothing = Detections(jnp.zeros((limit, 4)), jnp.zeros(limit), jnp.full(limit, -1))
     return jax.lax.while_loop(unfinished, take_best, (0, scores.T, scores.max(0), nothing))[-1]
-
-
-def _overlap(box: Float[Array, " 4"], others: Float[Array, "4 n"]) -> Float[Array, " n"]:
-    """Intersection over union."""
-    width = jnp.minimum(box[2], others[2]) - jnp.maximum(box[0], others[0])
-    height = jnp.minimum(box[3], others[3]) - jnp.maximum(box[1], others[1])
-    shared = jnp.maximum(width, 0) * jnp.maximum(height, 0)
-    areas = [(corners[2] - corners[0]) * (corners[3] - corners[1]) for corners in (box, others)]
-    return shared / (areas[0] + areas[1] - shared)

@@ -62,8 +62,7 @@ def picture(
     width = round(height * np.clip(columns / rows, 0.4, 2.5))
     image = Image.fromarray(as_dtype(pixels, np.uint8))
     small = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
-    small.save(file := io.BytesIO(), "JPEG", quality=82)
-    return Picture(name, data_uri("image/jpeg", file.getvalue()))
+    return Picture(name, image_uri(np.asarray(small), "jpeg", quality=82))
 
 
 def legible(
@@ -84,6 +83,12 @@ def brighten(pixels: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "h w 3"]
     top = values.max(axis=-1, keepdims=True)
     gain = max(0.7 / max(float(top.mean()), 1e-3), 1)
     return values * gain / (1 + (gain - 1) * top)
+
+
+def image_uri(pixels: Shaped[np.ndarray, "h w 3"], kind: str, **options: int) -> str:
+    """The pixels at their own size, as a jpeg or png with Pillow's `options`."""
+    Image.fromarray(as_dtype(pixels, np.uint8)).save(file := io.BytesIO(), kind, **options)
+    return data_uri(f"image/{kind}", file.getvalue())
 
 
 def data_uri(kind: str, data: bytes) -> str:

@@ -1,18 +1,16 @@
 """An evaluation's examples: a slider, and each version whole, at full size and as an error map."""
 
 import dataclasses
-import io
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt8
-from PIL import Image
 
 from cardie_jax.evaluation.examples import TARGET, Example, View
 from cardie_jax.evaluation.methods import INPUTS_METHOD
 from cardie_jax.evaluation.metrics import METRICS
-from cardie_jax.report.drawing import data_uri, picture
+from cardie_jax.report.drawing import image_uri, picture
 from cardie_jax.report.formatting import number
 from cardie_jax.report.page import Block, Text
 from cardie_jax.wording import listing
@@ -97,5 +95,4 @@ def _heat(error: Float[np.ndarray, "h w"]) -> UInt8[np.ndarray, "h w 3"]:
 
 def _jpeg(pixels: UInt8[np.ndarray, "h w 3"], quality: int) -> str:
     """A data URI of the pixels at their own size, with colour at full resolution."""
-    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
-    return data_uri("image/jpeg", file.getvalue())
+    return image_uri(pixels, "jpeg", quality=quality, subsampling=0)

@@ -1,16 +1,13 @@
 """Held-out photos before and after one or more trained networks."""
 
-import io
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Shaped
-from PIL import Image
 
-from cardie_jax.files.srgb import as_dtype
-from cardie_jax.report.drawing import data_uri, picture
+from cardie_jax.report.drawing import image_uri, picture
 from cardie_jax.report.formatting import number
 from cardie_jax.report.page import Gallery, Picture
 from cardie_jax.wording import listing
@@ -72,6 +69,4 @@ def comparison(
 def _centre(name: str, image: Shaped[np.ndarray, "h w 3"]) -> Picture:
     """Lossless, as JPEG would remove or add the very noise that is to be judged."""
     top, left = np.maximum(np.subtract(image.shape[:2], _DETAIL) // 2, 0)
-    part = as_dtype(image[top : top + _DETAIL[0], left : left + _DETAIL[1]], np.uint8)
-    Image.fromarray(part).save(file := io.BytesIO(), "PNG")
-    return Picture(name, data_uri("image/png", file.getvalue()))
+    return Picture(name, image_uri(image[top : top + _DETAIL[0], left : left + _DETAIL[1]], "png"))
