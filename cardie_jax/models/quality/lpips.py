@@ -238,7 +238,7 @@ def load_lpips(network: str = "alex", weights: str | Path | None = None) -> Lpip
     heads = locate(_HEADS.format(network, _HEAD_SHA256[network]), network, weights)
     tensors = {k: v for k, v in read_weights(backbone).items() if k.startswith("features.")}
     require(tensors, f"{backbone} has no tensors called features: give torchvision's {network}.")
-    with jax.ensure_compile_time_eval():  # The first call may come from within a traced loss.
+    with jax.core.eval_context():  # The first call may come from within a traced loss.
         return _ported(network, tensors | read_weights(heads), f"{backbone.name} or {heads.name}")
 
 
