@@ -221,19 +221,25 @@ class LookRemedy:
         for ours, own in zip(*map(jax.tree.leaves, both), strict=True):
             if not np.linalg.norm(ours - own) <= _AGREEMENT * np.linalg.norm(own):
                 raise NotImplementedError("JAX does not reproduce its results")
-        slopes = (_look_gradient(self.start, self._predict, e, 0.0) for e in samples)
+        examples = map(self._with_chances, samples)
+        slopes = (_look_gradient(self.start, self._predict, e, 0.0) for e in examples)
         found = [slope.weights["bias"] for slope in slopes]
         if not (np.isfinite(found).all() and np.any(found)):
             raise NotImplementedError("its gradients are zero or not finite")
 
     def gradient(self, parameters: Look, example: TuningExample, key: int) -> Look:
-        if example.clean is not None:
-            chances = jax.nn.softmax(self._model.predict(to_float(example.clean))[0])
-            example = example._replace(target=Chances(chances), clean=None)
+        example = self._with_chances(example)
         if self.has_gradients:
             return _look_gradient(parameters, self._predict, example, _RESTRAINT)
         slopes = self._probe(parameters, example, np.random.default_rng(key))
         return _through_decider(parameters, example.statistics, slopes)
+
+    def _with_chances(self, example: TuningExample) -> TuningExample:
+        """The example with the model's answer for its clean photo, if it has one, as the target."""
+        if example.clean is None:
+            return example
+        chances = jax.nn.softmax(self._model.predict(to_float(example.clean))[0])
+        return example._replace(target=Chances(chances), clean=None)
 
     def _probe(self, look: Look, example: TuningExample, rng: np.random.Generator) -> np.ndarray:
         """Estimates the slopes from two opposite random changes of the controls (Spall's SPSA)."""
