@@ -8,7 +8,9 @@ INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c
 demo: $(VENV)/.installed
 	$(BIN)/cardie --config=demo
 
+# The tests start many commands, and each would compile the source again if Python may not cache it.
 test: lint
+	$(BIN)/python -m compileall -q cardie_jax configs
 	$(BIN)/pytest -n 2 -q --dist worksteal
 
 lint: $(VENV)/.test

@@ -16,10 +16,19 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# Nearly half of the tests' time is compilation. These spare LLVM a fifth of it, and leave XLA's own
+# passes, such as fusion, as users have them.
+QUICK_COMPILATION = (
+    "--xla_backend_optimization_level=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer"
+)
+
 
 def pytest_configure(config):
     """All workers, and the commands that they start, share one cache of compiled code."""
     gc.set_threshold(100_000)  # As the command does.
+    os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers already fill the cores.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = tempfile.mkdtemp()
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

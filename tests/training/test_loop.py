@@ -28,7 +28,7 @@ def weights(model):
 def start(workdir, *options, devices=1):
     flags = {
         "JAX_PLATFORMS": "cpu",
-        "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}",
+        "XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}",
     }
     command = [sys.executable, "-m", "tests.training.toy", str(workdir), *options]
     return subprocess.Popen(command, env=os.environ | flags, cwd=Path(__file__).parents[2])
