@@ -17,6 +17,8 @@ _LEAST_OVERLAP = 0.35
 """The share of the closer view that the other must also show."""
 _SIMILAR = 0.65 * 127**2
 _LEAST_MATCHES = 3
+_MOST_ZOOM = 2
+"""Beyond this, so little detail is left to compare that unrelated photos can agree."""
 _SIDE, _WIDTH = 32, 0.9
 """The side and the blur of the `detail` that is compared."""
 _FAINT = 0.4
@@ -61,7 +63,8 @@ def landmark_warps(
         zoom, shift = _fit_similarity(z, w, inliers, guess)
     linear = np.moveaxis(np.array([[zoom.real, -zoom.imag], [zoom.imag, zoom.real]]), 2, 0) @ into
     warps = np.dstack([linear, np.column_stack([shift.real, shift.imag])])
-    return np.linalg.inv(out_of) @ warps, inliers.sum(axis=1) >= _LEAST_MATCHES
+    likely = (np.abs(zoom) < _MOST_ZOOM) & (np.abs(zoom) > 1 / _MOST_ZOOM)
+    return np.linalg.inv(out_of) @ warps, likely & (inliers.sum(axis=1) >= _LEAST_MATCHES)
 
 
 def _unstretch(sketches: Sketches) -> Float[np.ndarray, "m 2 2"]:

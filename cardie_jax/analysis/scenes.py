@@ -26,7 +26,7 @@ from cardie_jax.imaging.measures.sketches import Sketches, outlines
 
 _VIEW_ROUNDS, _LANDMARK_ROUNDS = 2, 4
 """A set of over 16,000 photos gets another round of landmarks for each doubling."""
-_LEAST_VOTES = 0.8
+_LEAST_VOTES = 0.5
 """The summed weight of hits from which a pair of photos is worth verifying."""
 _CHUNK = 64
 
@@ -72,16 +72,16 @@ class _SceneSearch:
         self, patches: Int8[np.ndarray, "n k 36"], poses: UInt8[np.ndarray, "n k"], *, rounds: int
     ) -> None:
         """Searches with `k` patches for each photo: its landmarks, or its whole view."""
-        hits, tried, k = NO_HITS, NO_HITS.p, poses.shape[1]
+        hits, k = NO_HITS, poses.shape[1]
         for seed in range(rounds):
             hits = hits.merge(similar_patches(patches.reshape(-1, 36), self.labels.repeat(k), seed))
             hits = hits.take(self.labels[hits.p // k] != self.labels[hits.q // k])
             turns = RELATIVE_POSES[poses.take(hits.p), poses.take(hits.q)]
             keys = ((hits.p // k).astype(int) * len(poses) + hits.q // k) * 8 + turns
-            untried = ~pd.Index(keys).isin(tried)
-            hits, keys, turns = hits.take(untried), keys[untried], turns[untried]
             chosen = _proposals(hits, keys, k)
-            tried = np.concatenate([tried, keys[chosen]])
+            # A true pair can fail from a misleading hit, so strong evidence gets another try.
+            hits.weight[pd.Index(keys).isin(keys[chosen])] /= 2
+            hits.weight[chosen] = 0
             (a, i), (b, j) = divmod(hits.p[chosen], k), divmod(hits.q[chosen], k)
             seeds = np.column_stack([a, b, i, j, turns[chosen]])
             del keys  # A large set has millions, and the next merge is the peak of its memory.

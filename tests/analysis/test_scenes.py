@@ -31,6 +31,13 @@ def test_mates_share_a_scene_and_nothing_else_does(photos, kind):
     assert sum(len(set(group)) for group in groups) == found.max() + 1
 
 
+def test_most_frames_match_by_a_fainter_half_beside_two_busy_ones(rng):
+    contrast = np.interp(np.arange(450), [110, 150, 300, 340], [1, 0.65, 0.65, 1])
+    textures = (cv2.resize(rng.uniform(-90, 90, (14, 32)), (450, 200)) for _ in range(20))
+    pans = [(128 + contrast * texture).astype(np.uint8) for texture in textures]
+    assert mates.recall(scenes([half for p in pans for half in mates.halves(p, rng)]), 20) >= 0.7
+
+
 def test_a_copy_of_another_shape_shares_the_scene(photos):
     found = scenes(photos + [cv2.resize(photo, (200, 400)) for photo in photos])
     assert found[:7].tolist() == found[7:].tolist()

@@ -40,8 +40,10 @@ _STEP = 1.8
 _TAPS = np.arange(6, dtype=np.float32) - 2.5
 _FAINT = 0.02
 """The least strength of a landmark."""
-_EDGE = 3
+_EDGE = 4
 """No landmark lies within this many pixels of the view's edge."""
+_ZONES = 3
+"""Landmarks are spread over this many zones along each side, so that any half has some."""
 _PLAIN, _BLACK = 3 * 257, 16 * 257
 """A margin varies by less than the first, and is brighter than the second, unlike a night sky."""
 
@@ -199,7 +201,10 @@ def _strongest_peaks(
     image, *pixel = np.unravel_index(at, strength.shape)
     inner = np.abs(np.array(pixel) - (side - 1) / 2).max(axis=0) < side / 2 - _EDGE
     at, image = at[inner], image[inner]
-    order = np.argsort(image + 1 / (2 + flat[at].astype(float)))  # By image, strongest first.
+    y, x = (along[inner] * _ZONES // side for along in pixel)
+    zone = (image * _ZONES + y) * _ZONES + x
+    merit = flat[at] / np.sqrt(np.bincount(zone, flat[at])[zone])
+    order = np.argsort(image + 1 / (2 + merit))  # By image, best first.
     rank = np.arange(len(at)) - np.searchsorted(image, image)
     kept = rank < count
     at, slot = at[order][kept], (image[kept], rank[kept])
