@@ -20,7 +20,7 @@ class PairMeasures(NamedTuple):
     """The log of the target's statistic over the input's: the means of red, green and blue, their
     deviations, the chroma, and the fine detail."""
     tone_change: Float[np.ndarray, " n"]
-    """The distance between the two sides at 8×8, relative to their brightness."""
+    """The distance between the two sides at 8×8, beyond rounding, relative to their brightness."""
     likeness: Float[np.ndarray, " n"]
     """The correlation of their edges at 16×16."""
     turned_likeness: Float[np.ndarray, " n"]

@@ -17,6 +17,8 @@ _BANDS = 1, 3, 6, 12, 18
 """The edges of the bands in which sharpness is compared, in cycles per window."""
 _CURVE_SIDE = 20
 _FLOOR = 1 / 1024
+_ROUNDING = 1 / 255
+"""What saving a photo again can add to its mean colours. It matters in the dark."""
 _SURE = 0.85
 """The likeness from which no mirroring is tried."""
 _SMALL_SHIFT = 10
@@ -49,11 +51,12 @@ def measure_pairs(
     before, after = (_statistics(s, power) for s, power in zip(sides, powers, strict=True))
     coarse = [_halved(np.asarray(side.thumbnails)) for side in sides]
     distance, *lengths = (_length(values) for values in (coarse[1] - coarse[0], *coarse))
+    rounding = _length(_halved(np.full_like(sides[0].thumbnails, _ROUNDING)))
     picks = [pick_grid(np.asarray(side.grids), _CURVE_SIDE) for side in sides]
     return PairMeasures(
         np.stack(picks, axis=1).reshape(len(cross), 2, -1, 3),
         np.log((after + _FLOOR) / (before + _FLOOR)),
-        distance / (np.maximum(*lengths) + _FLOOR),
+        np.maximum(distance - rounding, 0) / (np.maximum(*lengths) + _FLOOR),
         *_likeness(*map(_light, sides)),
         _shifts(cross, windows, sides),
         _blur(_by_band(cross.real), *powers),

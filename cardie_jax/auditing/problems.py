@@ -22,9 +22,14 @@ _UNRELATED = 0.3
 """The likeness under which input and target show different things."""
 _LEAST_SHIFT = 2
 _BLURRY = 1.8
+_SAME_TONE = 0.015
 _ODD_DEVIATIONS, _ODD_DB = 3.5, 8.0
 _TREND_PAIRS, _TREND_SHARE = 12, 0.8
 """A set has a trend if it has this many pairs, and this share of them follows it."""
+_CLEAR, _RARE_DEVIATIONS = 0.5, 2.33
+"""A swapped pair lies clearly against the trend, and where under 1% of sound pairs would."""
+_ALIEN_DEVIATIONS = 6.5
+"""A pair this far from the trend either way round is odd, not swapped. Sound ones reach 5.6."""
 
 
 def problem_flags(measured: Measurements, clusters: Shaped[np.ndarray, " n"]) -> pd.DataFrame:
@@ -54,25 +59,43 @@ def first_problems(flags: pd.DataFrame) -> pd.Series:
 
 def _identical(psnr: Float[np.ndarray, " n"], pairs: PairMeasures) -> Bool[np.ndarray, " n"]:
     """Equal sides or, in a set whose sides differ much more, sides equal but for compression."""
-    same_tone = (pairs.tone_change < 0.015) | (psnr > 42)  # Rounding weighs more in the dark.
-    return same_tone & (psnr >= np.clip(np.median(psnr) + 12, 28, 80))
+    return (pairs.tone_change < _SAME_TONE) & (psnr >= np.clip(np.median(psnr) + 12, 28, 80))
 
 
 def _swapped(changes: Float[np.ndarray, "n k"]) -> Bool[np.ndarray, " n"]:
     """Pairs whose changes run against the trend. Swapping a pair's sides negates them.
 
-    The trend is Fisher's discriminant between the changes and their negatives. It is found twice,
-    the second time without the pairs that the first one suspects.
+    The trend is found twice, the second time without the pairs that the first one suspects.
     """
     scaled = np.arcsinh(changes / (np.median(np.abs(changes), axis=0) + 0.01))
     along = np.ones(len(changes))
     for _ in range(2):
-        if len(usual := scaled[along > 0]) < _TREND_PAIRS:
+        if np.count_nonzero(along > 0) < _TREND_PAIRS:
             return np.zeros(len(changes), bool)
-        spread = np.cov(usual.T) + 0.05 * np.eye(scaled.shape[1])
-        along = scaled @ np.linalg.solve(spread, usual.mean(axis=0))
-    has_trend = np.mean(along > 0.5) >= _TREND_SHARE
-    return has_trend & (along < -max(0.15 * np.median(along), 1))
+        along, misfit = _against_others(scaled, usual=along > 0)
+    if np.mean(along > _CLEAR) < _TREND_SHARE:
+        return np.zeros(len(changes), bool)
+    middle = np.median(along)  # A discriminant's variance is at most its mean.
+    limit = min(-_CLEAR, middle - _RARE_DEVIATIONS * np.sqrt(middle))
+    return (along < limit) & (misfit < _ALIEN_DEVIATIONS)
+
+
+def _against_others(
+    changes: Float[np.ndarray, "n k"], usual: Bool[np.ndarray, " n"]
+) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+    """Compares each pair with the other `usual` ones. Among few, an odd one would vouch for itself.
+
+    Returns:
+        Fisher's discriminant between the usual changes and their negatives, and the Mahalanobis
+        distance of the pair from the usual changes once its sides are swapped.
+    """
+    others, own = (usual.sum() - usual)[:, None], changes * usual[:, None]
+    means = (own.sum(axis=0) - own) / others
+    squares = (own.T @ own - own[:, :, None] * own[:, None]) / others[..., None]
+    spreads = squares - means[:, :, None] * means[:, None] + 0.05 * np.eye(changes.shape[1])
+    gaps = -changes - means
+    trend, scaled_gaps = np.linalg.solve(spreads, np.stack([means, gaps], -1)).transpose(2, 0, 1)
+    return np.vecdot(changes, trend), np.sqrt(np.vecdot(gaps, scaled_gaps))
 
 
 def _odd_curves(pairs: PairMeasures, clusters: np.ndarray) -> Bool[np.ndarray, " n"]:

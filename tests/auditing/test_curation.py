@@ -10,6 +10,7 @@ import pytest
 from benchmarks import mates
 from benchmarks.flaws import FLAWS
 from cardie_jax import UserError, audit, read_image
+from cardie_jax.auditing.problems import _swapped
 from cardie_jax.data.layouts import DatasetSettings
 from cardie_jax.data.prepared import open_dataset
 from cardie_jax.experiments.planning import Planner, PlanSettings
@@ -186,3 +187,24 @@ def test_the_real_sets_have_few_problems_and_a_known_rarity(data):
     uieb = audit(data / "uieb/raw", targets=data / "uieb/ref").images
     assert "15001.jpg" in set(uieb.nlargest(10, "rarity")["image"])
     assert (uieb["problem"] != "").mean() < 0.02
+
+
+@pytest.mark.parametrize(("pairs", "missed"), [("fivek/input:expertC", 0), ("uieb/raw:ref", 1)])
+def test_a_real_pair_is_noticed_once_its_sides_are_swapped(data, pairs, missed):
+    inputs, targets = pairs.split(":")
+    result = audit(data / inputs, targets=(data / inputs).with_name(targets))
+    changes = result.measurements.pairs.changes
+    signs = 1 - 2 * np.eye(len(changes))
+    flagged = np.array([_swapped(changes * sign[:, None]) for sign in signs])
+    assert flagged.diagonal().sum() == len(changes) - missed
+    assert flagged[signs > 0].mean() < 0.002
+
+
+def test_a_very_dark_input_saved_again_as_its_target_is_identical(tmp_path, rng):
+    for number in range(12):
+        target = textured(rng) * (1, 0.8, 0.5)
+        dark = np.rint(target / 30 + rng.normal(0, 3, target.shape)).clip(0).astype(np.uint8)
+        save(tmp_path / f"in/{number}.png", dark)
+        save(tmp_path / f"gt/{number}.png", target.astype("u1") if number else mates.jpeg(dark, 95))
+    found = audit(tmp_path / "in", targets=tmp_path / "gt").images["problem"]
+    assert (found == "identical").tolist() == [True] + [False] * 11
