@@ -22,7 +22,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
-from cardie_jax.imaging.devices import full_precision, per_batch, unfused
+from cardie_jax.imaging.devices import full_precision, per_batch, repeat_edges, unfused
 from cardie_jax.models.stem import halving_conv
 
 Batch = Float[Array, "batch h w 3"]
@@ -162,7 +162,7 @@ def _shapes(local: bool) -> dict[str, tuple[int, ...]]:
 
 
 def _enhance(images: Array, mask: Array | None, look: Look) -> Array:
-    values = to_float(images)
+    values = to_float(images if look.pointwise else repeat_edges(images, mask))
     return from_float(look.render(look.decide(values, mask), values), images.dtype)
 
 

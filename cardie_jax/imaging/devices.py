@@ -134,3 +134,16 @@ def extent(image: AnyArray, mask: AnyArray | None, axis: int) -> tuple[Any, Any]
     inside: Any = mask.any(1 - axis)
     start = inside.argmax()
     return start, len(inside) - inside[::-1].argmax() - start
+
+
+def repeat_edges(images: AnyArray, masks: AnyArray | None) -> Shaped[AnyArray, "batch h w 3"]:
+    """Fills the bars around each picture with its edge, so that a filter does not see them."""
+
+    def fill(image: Array, mask: Array) -> Array:
+        for axis in 0, 1:
+            start, length = extent(image, mask, axis)
+            lines = jnp.arange(image.shape[axis]).clip(start, start + length - 1)
+            image = image.take(lines, axis, mode="clip")
+        return image
+
+    return images if masks is None else unfused(lambda: jax.vmap(fill)(images, masks))

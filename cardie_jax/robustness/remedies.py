@@ -18,6 +18,7 @@ from cardie_jax.enhancing.look import RETOUCH_WEIGHTS, Look, main_moves
 from cardie_jax.enhancing.operators import load_operator
 from cardie_jax.files.parallel import batched, progress, thread_map
 from cardie_jax.imaging.color import to_float
+from cardie_jax.imaging.devices import repeat_edges
 from cardie_jax.models.inference import normalize
 from cardie_jax.robustness.grid import UNCHANGED, Grid
 from cardie_jax.robustness.networks import Network, Norms, norms_of, with_norms
@@ -262,9 +263,10 @@ _example_loss = jax.jit(example_loss)
 @jax.jit
 def _rendered(look: Look, example: TuningExample, shift: Any) -> Float[Array, "1 h w 3"]:
     """The example through the look, with `shift` added to its controls."""
-    images, decision = to_float(example.pixels), look.decide_from(example.statistics)
-    result = look.render(decision | {"controls": decision["controls"] + shift}, images)
-    return jnp.where(example.mask[..., None], result, images)
+    photo = to_float(repeat_edges(example.pixels, example.mask))
+    decision = look.decide_from(example.statistics)
+    result = look.render(decision | {"controls": decision["controls"] + shift}, photo)
+    return jnp.where(example.mask[..., None], result, to_float(example.pixels))
 
 
 @jax.jit

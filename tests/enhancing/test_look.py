@@ -89,6 +89,13 @@ def test_padding_neither_sways_the_decision_nor_changes(small):
     assert (look(padded, mask=mask)[~mask] == 114).all()
 
 
+def test_a_letterboxed_photo_gets_the_pixels_that_it_gets_alone(small):
+    look, bars = Look.load(LOOK_V1), ((6, 5), (12, 0))
+    mask = np.pad(np.ones((16, 24), bool), bars)
+    framed = look(np.pad(small, (*bars, (0, 0)), constant_values=255), mask=mask)
+    np.testing.assert_allclose(framed[mask].reshape(small.shape), look(small), atol=1)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
