@@ -3,14 +3,16 @@
 A tiny network turns a photo's statistics into a decision: `COLOR_CONTROLS` numbers for the colour
 mapping, and `DETAIL_CONTROLS` for the filter. A decision of zeros is the identity.
 
-The filter splits the photo into five bands of detail, from 1 to 16 pixels wide, and adds a share
-of each band back. Faint detail, strong detail and detail in the shadows have their own shares. So
-it can remove noise and JPEG's blocks, sharpen, and raise local contrast as CLAHE does. It is linear
-in its controls, which lets a few hundred photos determine it. Beside the bands, one hidden layer
-retouches each 2×2 block from the 4×4 pixels around it, and learns which textures the model needs.
+The filter splits the photo into five bands of detail, from 1 to 16 pixels wide, and a sixth with
+all that is wider. It adds a share of each band back. Faint detail, strong detail and detail in the
+shadows have their own shares. So it can remove noise and JPEG's blocks, sharpen, and even out the
+light and raise local contrast as CLAHE does. It is linear in its controls, which lets a few hundred
+photos determine it. Beside the bands, one hidden layer retouches each 2×2 block from the 4×4 pixels
+around it, and learns which textures the model needs.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,7 @@ from cardie_jax.models.stem import halving_conv
 Batch = Float[Array, "batch h w 3"]
 Plane = Float[Array, "batch h w"]
 
-COLOR_CONTROLS, DETAIL_CONTROLS = 10, 18
+COLOR_CONTROLS, DETAIL_CONTROLS = 10, 21
 STATISTICS, _HIDDEN, _TEXTURES = 13, 16, 16
 RETOUCH_WEIGHTS = "textures", "texture_bias", "retouch"
 
@@ -107,7 +109,7 @@ class Look:
         )
         planes = [images[..., channel] for channel in range(3)]
         if not self.pointwise:
-            planes = _filter(planes, controls[COLOR_CONTROLS:-1])
+            planes = _filter(planes, controls[COLOR_CONTROLS:-1], (levels[0] + levels[1]) / 2)
         # Fused with the interleaving of the channels, the arithmetic would not be vectorised.
         mapped = unfused(lambda: _map_colors(planes, controls[:COLOR_CONTROLS], levels))
         if self.pointwise:
@@ -227,12 +229,12 @@ def _clip(values: Array) -> Array:
     return jnp.minimum(jnp.maximum(values, 0), 1)
 
 
-def _filter(planes: list[Plane], controls: list[Array]) -> list[Plane]:
-    """Adds shares of the bands of brightness, and of two bands of colour."""
+def _filter(planes: list[Plane], controls: list[Array], middle: Array) -> list[Plane]:
+    """Adds shares of the bands of brightness around the `middle` level, and of two of colour."""
     red, green, blue = planes
     grey = (red + green + blue) / 3
     blurs, detail = _blurs(grey, _SPACINGS), jnp.zeros_like(grey)
-    for band, (fine, coarse) in enumerate(zip([grey, *blurs], blurs, strict=False)):
+    for band, (fine, coarse) in enumerate(itertools.pairwise([grey, *blurs, middle])):
         faint, strong, shadows = controls[3 * band : 3 * band + 3]
         d = fine - coarse
         limited = (strong + shadows * 0.1 / (0.1 + jnp.abs(coarse))) / (1 + 5 * jnp.abs(d))

@@ -53,6 +53,13 @@ def test_a_band_is_the_difference_of_two_blurs(small):
     )
 
 
+def test_the_widest_band_evens_out_the_light_and_keeps_the_detail():
+    stripes = 0.01 * (-1) ** np.arange(200)
+    image = np.broadcast_to((np.linspace(0.4, 0.6, 200) + stripes)[:, None], (8, 200, 3))
+    row = with_control(COLOR_CONTROLS + 16, -1.0)(image.astype(np.float32))[4, 40:-40, 0]
+    assert np.ptp(row - stripes[40:-40]) < 0.3 * np.ptp(image[4, 40:-40, 0] - stripes[40:-40])
+
+
 def test_each_block_is_retouched_from_the_pixels_around_it(small, rng):
     image, retouch = 0.3 + 0.4 * small[:7, :9] / np.float32(255), rng.normal(0, 0.1, (16, 12))
     look = dataclasses.replace(IDENTITY, weights=IDENTITY.weights | {"retouch": retouch})
