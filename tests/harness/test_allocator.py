@@ -22,3 +22,16 @@ def test_a_freed_block_is_used_again_without_page_faults():
         int(subprocess.check_output([sys.executable, "-c", FAULTS, *flag])) for flag in ([], ["on"])
     )
     assert reusing < usual / 10
+
+
+THREADS = """
+import os, sys
+from cardie_jax import main
+main.reuse_freed_memory = lambda: os._exit(10 + len(os.listdir("/proc/self/task")))
+main.run()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Threads are counted in /proc.")
+def test_a_command_sets_up_the_allocator_before_any_other_thread_starts():
+    assert subprocess.call([sys.executable, "-c", THREADS, "--config=tune"]) == 11
