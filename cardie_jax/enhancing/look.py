@@ -24,7 +24,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
-from cardie_jax.imaging.devices import full_precision, per_batch, repeat_edges, unfused
+from cardie_jax.imaging.devices import full_precision, on_cpu, per_batch, repeat_edges, unfused
 from cardie_jax.models.stem import halving_conv
 
 Batch = Float[Array, "batch h w 3"]
@@ -164,6 +164,9 @@ def _shapes(local: bool) -> dict[str, tuple[int, ...]]:
 
 
 def _enhance(images: Array, mask: Array | None, look: Look) -> Array:
+    if on_cpu() and len(images) > 1:  # The planes of a whole batch would not stay in the cache.
+        singly = jax.tree.map(lambda batch: batch[:, None], (images, mask))
+        return jax.lax.map(lambda one: _enhance(*one, look)[0], singly)
     values = to_float(images if look.pointwise else repeat_edges(images, mask))
     return from_float(look.render(look.decide(values, mask), values), images.dtype)
 

@@ -96,6 +96,13 @@ class Grid:
             for records in self._fetch_each(score, self.versions(framed, list(photos), alike)):
                 yield from records.items()
 
+    def map_batches(self, score: Callable[[Any], Any], batches: Iterable) -> Iterator:
+        """`map`. A single cell has no versions to run at once, so a CPU takes two batches."""
+        parts = *self.models.values(), *self.conditions.values(), *self.enhancers.values()
+        if len(self.cells) == 1 and on_cpu() and all(part.fingerprint for part in parts):
+            return thread_map(score, batches, threads=2, ahead=1)
+        return map(score, batches)
+
     def _score_version(
         self, framed: Framed, truths: Sequence[Any], version: Version
     ) -> dict[Cell, dict[str, Array]]:

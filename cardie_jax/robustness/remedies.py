@@ -30,6 +30,8 @@ STEP_EXAMPLES = 4
 """The examples in a step."""
 
 _NORMS_RATE, _DECIDER_RATE, _RETOUCH_RATE = 0.004, 0.003, 0.02
+_TEXTURES_RATE = 0.005
+"""The retouching's first layer has small weights, which the rate of the rest would scramble."""
 _CONTROLS_RATES, _CONTROLS_REACH = (0.02, 0.06), 5
 """The bounds of the controls' rate, and its product with the steps, so a short fit gets as far."""
 _REFINING = 0.1
@@ -185,7 +187,8 @@ class LookRemedy:
     def rates(self, steps: int) -> Look:
         local, freedom = not self.start.pointwise, self._freedom
         rates = dict.fromkeys(self.start.weights, _DECIDER_RATE * freedom * local)
-        rates |= dict.fromkeys(RETOUCH_WEIGHTS * local, _RETOUCH_RATE * freedom)
+        retouch = _TEXTURES_RATE * freedom, _RETOUCH_RATE * freedom, _RETOUCH_RATE * freedom
+        rates |= dict(zip(RETOUCH_WEIGHTS * local, retouch, strict=False))
         bias = float(np.clip((2 - freedom) * _CONTROLS_REACH / steps, *_CONTROLS_RATES))
         rates |= {"bias": bias, "centre": 0, "scale": 0}
         shared = optax.tree.scale(self._share_of_rates, rates)

@@ -164,7 +164,7 @@ class TuneSettings:
     """Use the model's gradients if it has any; otherwise only its outputs."""
     steps: int = 0
     """The steps of four photos in each fold's fit. 0 makes three passes over its photos under each
-    condition, since more overfit: at most 500 steps, or 250 through the gradients of your own
+    condition, since more overfit: at most 600 steps, or 250 through the gradients of your own
     detector. A look gets at least 200 steps; under conditions it gets at least 80, as norms do."""
     folds: int = 2
     """The result is scored on each of this many parts of the scenes, fitted on the others."""

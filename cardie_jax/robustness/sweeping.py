@@ -144,8 +144,8 @@ def score_grid(
     def work(jobs: Sequence[tuple[int, list[Cell]]]) -> Iterator[ScoredBatch]:
         names = (name for number, _ in jobs for name in batches[number])
         read = _read(grid, images, names, settings)
-        for number, cells in jobs:
-            yield _score(grid, images, dict(zip(batches[number], read, strict=False)), cells, bar)
+        loaded = ((dict(zip(batches[n], read, strict=False)), cells) for n, cells in jobs)
+        return grid.map_batches(lambda job: _score(grid, images, *job, bar), loaded)
 
     todo = from_lead(plan)
     with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:

@@ -29,7 +29,9 @@ from cardie_jax.robustness.results import NONE, ORIGINAL, SMALLEST_CLUSTER, Cell
 from cardie_jax.robustness.settings import SweepSettings, TuneSettings
 from cardie_jax.robustness.sweeping import score_grid
 
-_PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 500
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 600
+_MOST_UNCROPPED_STEPS = 250
+"""A user's detector takes whole frames, whose gradient costs twice a crop's."""
 _SETTLING_STEPS = 200
 """The steps that a look's shared controls need, however few the photos are."""
 _SAMPLES = 64
@@ -151,9 +153,8 @@ def _paced(remedy: Remedy, grid: Grid, photos: int) -> tuple[Remedy, int]:
         return remedy, steps
     if in_passes < _SETTLING_STEPS and not _rehearses(remedy, grid):
         return remedy.restrained((in_passes / _SETTLING_STEPS) ** 2), _SETTLING_STEPS
-    # A user's detector takes whole frames, whose gradient costs twice a crop's.
     uncropped = remedy.has_gradients and model.suppression and not model.network
-    return remedy, min(steps, _MOST_STEPS // 2) if uncropped else steps
+    return remedy, min(steps, _MOST_UNCROPPED_STEPS) if uncropped else steps
 
 
 def _rehearses(remedy: Remedy, grid: Grid) -> bool:
