@@ -21,7 +21,9 @@ def interval(estimate: Estimate | None, spec: str = "z.2f") -> str:
     """As in "1.06 (0.71 to 1.41)"."""
     if estimate is None or estimate.low is None:
         return number(estimate and estimate.mean, spec)
-    mean, low, high = (number(value, spec) for value in estimate)
+    mean = number(estimate.mean, spec)
+    ends = spec if mean == number(0, spec) else spec.replace("z", "")  # −0.0 shows 0 is inside.
+    low, high = number(estimate.low, ends), number(estimate.high, ends)
     return f"{mean} ({low} to {high})"
 
 
