@@ -34,7 +34,7 @@ benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks $(ROWS)
 
 constraints: $(VENV)/.test
-	$(BIN)/uv pip compile -q setup.py --extra test --universal --python-version 3.11 \
+	$(BIN)/uv pip compile -q setup.py --extra test --universal --python-version 3.14 \
 		--no-header --no-annotate --upgrade -o constraints.txt
 
 $(VENV)/.installed: setup.py constraints.txt

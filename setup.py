@@ -13,7 +13,7 @@ setup(
     description="Audit, rebalance and stress-test image-enhancement data, in JAX.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=[*find_packages(include=["cardie_jax*"]), "cardie_jax.configs"],
     package_dir={"cardie_jax": "cardie_jax", "cardie_jax.configs": "configs"},
     package_data={"cardie_jax": ["py.typed"], "cardie_jax.report": ["templates/*"]},
@@ -32,8 +32,6 @@ setup(
         "jaxtyping>=0.3",
         "jinja2>=3.1",
         "matplotlib>=3.10",
-        # With the last NumPy for Python 3.11, ml_dtypes 0.7 adds 0.4 s to every import of JAX.
-        "ml_dtypes<0.7; python_version < '3.12'",
         "netpbmfile>=2025.1.1",
         "numpy>=2.1",
         "optax>=0.2.9",
