@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ONNX = ["onnx>=1.17", "onnxruntime>=1.23"]
-VIDEO = ["av>=18"]
+VIDEO = ["av>=19.2"]
 
 setup(
     name="cardie_jax",
@@ -21,19 +21,19 @@ setup(
     entry_points={"console_scripts": ["cardie = cardie_jax.main:run"]},
     install_requires=[
         "absl-py>=2.1",
-        "flax>=0.12.4",
+        "flax>=0.12.12",
         "etils[epath]>=1.12",
         "filelock>=3.13",
         "grain>=0.2.19",
         "hdbscan>=0.8.40",
         "huggingface_hub>=1.0",
         "imagecodecs>=2025.3.30",
-        "jax>=0.10.1,<0.12",  # Flax 0.12 does not import with JAX 0.12.
+        "jax>=0.11.2,<0.12",  # Flax 0.12 does not import with JAX 0.12.
         "jaxtyping>=0.3",
         "jinja2>=3.1",
         "matplotlib>=3.10",
         "netpbmfile>=2025.1.1",
-        "numpy>=2.1",
+        "numpy>=2.5",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12",
         "pandas>=3.0",
@@ -48,7 +48,7 @@ setup(
         "simplejpeg>=1.9",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",
-        "tifffile>=2025.3.30",
+        "tifffile>=2027.1.1",
         "tqdm>=4.66",
     ],
     extras_require={

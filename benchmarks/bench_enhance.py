@@ -19,8 +19,8 @@ import sys, av
 with av.open(sys.argv[1]) as source, av.open(sys.argv[2], "w") as result:
     video = source.streams.video[0]
     stream = result.add_stream("libx264", video.average_rate, {"crf": sys.argv[3]})
-    stream.width, stream.height = video.width, video.height
-    video.thread_type = stream.thread_type = "AUTO"
+    stream.cctx.width, stream.cctx.height = video.cctx.width, video.cctx.height
+    video.cctx.thread_type = stream.cctx.thread_type = "AUTO"
     for frame in source.decode(video):
         frame.pict_type = 0
         result.mux(stream.encode(frame))
@@ -51,7 +51,7 @@ def clip(frames: int, size: tuple[int, int] = (1080, 1920)) -> Path:
         stream = container.add_stream(
             "libx264", 30, {"preset": "veryfast", "b": str(8 * height * width)}
         )
-        stream.height, stream.width = size
+        stream.cctx.height, stream.cctx.width = size
         for number in range(frames):
             shot, step = divmod(number, 60)
             if not step:

@@ -9,13 +9,13 @@ fills it up with blends of two other photos, which belong to no scene.
 import argparse
 import time
 from collections.abc import Callable, Iterable
+from itertools import batched
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from cardie_jax.analysis.scenes import find_scenes
-from cardie_jax.files.parallel import batched
 from cardie_jax.imaging.measures.sketches import Sketches, sketch
 from cardie_jax.imaging.picture import inside_bars
 from cardie_jax.imaging.sampling import pick_grid

@@ -63,7 +63,8 @@ def run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # So are NumPy's products.
     # pandas imports PyArrow, whose thread would start before `reuse_freed_memory` and undo it.
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
-    logging.getLogger("pyvips").setLevel(logging.ERROR)
+    for library in "pyvips", "tifffile":  # A damaged file is listed in skipped.csv instead.
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     sys.stdout.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     try:

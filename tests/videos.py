@@ -51,13 +51,14 @@ def save_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     times = range(0, 40 * len(frames) + 1, 40) if times is None else times
     durations = dict(zip(times, np.diff(times).tolist(), strict=False))
-    with av.open(path, "w", options={"movflags": "faststart"}) as container:
+    layout = {"movflags": "faststart"} if path.suffix.lower() in (".mp4", ".mov") else {}
+    with av.open(path, "w", options=layout) as container:
         container.metadata.update(tags)
         stream = container.add_stream(codec, 25, dict(options), time_base=Fraction(1, 1000))
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.color_trc = pix_fmt, transfer
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt, stream.cctx.color_trc = pix_fmt, transfer
         if matrix:
-            stream.colorspace, stream.color_range = matrix, 1 + full
+            stream.cctx.colorspace, stream.cctx.color_range = matrix, 1 + full
         if rotation:
             stream.set_display_rotation(rotation)
         if sound:

@@ -1,12 +1,13 @@
 """Finds similar patches among millions, in n log n time, by a tree of k-means cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Int8, Int32
 
-from cardie_jax.files.parallel import batched, thread_map
+from cardie_jax.files.parallel import thread_map
 
 _LEAF = 256
 _COMPARISONS = 2**22
@@ -57,7 +58,7 @@ def similar_patches(
 
 
 def _leaf_hits(
-    patches: Int8[np.ndarray, "n d"], groups: Int[np.ndarray, " n"], leaves: list[np.ndarray]
+    patches: Int8[np.ndarray, "n d"], groups: Int[np.ndarray, " n"], leaves: Sequence[np.ndarray]
 ) -> Hits:
     """Compares all with all in each leaf. The leaves are padded to the size of the last."""
     sizes = np.array([len(leaf) for leaf in leaves])

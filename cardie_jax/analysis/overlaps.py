@@ -4,8 +4,6 @@ The other landmarks refine the shift, zoom and tilt that the pair suggests. The 
 must then agree throughout their overlap, which a shared logo or margin does not achieve.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Int
 
@@ -36,7 +34,7 @@ RELATIVE_POSES = np.array(
 )
 """The pose that takes one photo to another, by the poses of a patch in each."""
 
-Warps: TypeAlias = Float[np.ndarray, "m 2 3"]
+type Warps = Float[np.ndarray, "m 2 3"]
 """Affine maps from places in one photo to places in another."""
 
 
@@ -100,7 +98,8 @@ def align(
         The warps, and their agreement: the correlation of the two photos' detail where they
         overlap, or 0 if they hardly do.
     """
-    zoom = np.sqrt(np.abs(np.linalg.det(warps[..., :2]))).clip(1 / 4, 4)
+    area = np.linalg.det(warps[..., :2])
+    zoom = (abs(area) ** 0.5).clip(1 / 4, 4)
     one = detail(first.views, first.stretches, _SIDE, _WIDTH * np.maximum(1 / zoom, 1))
     other = detail(second.views, second.stretches, _SIDE, _WIDTH * np.maximum(zoom, 1))
     warps, scores, rows = warps.astype(np.float32), np.zeros(len(warps)), np.arange(len(warps))

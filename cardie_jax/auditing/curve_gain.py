@@ -7,7 +7,7 @@ treats every pixel of one colour alike gains nothing, however the groups differ 
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt16
@@ -17,7 +17,7 @@ from cardie_jax.analysis.scenes import scene_folds
 
 Refit = Callable[[Bool[np.ndarray, " n"]], np.ndarray]
 """Gives every pair's group, fitted only on the targets of the pairs marked True."""
-PixelPairs: TypeAlias = UInt16[np.ndarray, "n 2 p 3"]
+type PixelPairs = UInt16[np.ndarray, "n 2 p 3"]
 """The same `p` pixels of each pair's input and target."""
 
 FOLDS = 5
@@ -143,7 +143,7 @@ def _group_bins(inputs: UInt16[np.ndarray, "n p 3"], index: np.ndarray) -> Int[n
 
 
 def _group_curves(
-    inputs: np.ndarray, errors: np.ndarray, index: np.ndarray, last: int
+    inputs: np.ndarray, errors: np.ndarray, index: np.ndarray, last: np.integer
 ) -> np.ndarray:
     """The mean error in each of the `_group_bins` of the groups from 0 to `last`."""
     length = (last + 1) * 3 * _BINS // _COARSENING

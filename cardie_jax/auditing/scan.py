@@ -4,6 +4,7 @@ import heapq
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,6 @@ from jaxtyping import Bool, Int, Shaped
 from cardie_jax.auditing.measurements import Measurements, PairMeasures, Previews
 from cardie_jax.auditing.pair_measures import is_blank, measure_pairs, pick_windows
 from cardie_jax.data.source import Source
-from cardie_jax.files.parallel import batched
 from cardie_jax.files.srgb import as_dtype
 from cardie_jax.imaging.hue import HueRule
 from cardie_jax.imaging.measures.batches import FIT_SIDE, Side, measure_batch
@@ -246,4 +246,4 @@ def _stack(images: list) -> Shaped[np.ndarray, "batch h w 3"]:
 
 def _draw(planes: list[np.ndarray], count: int) -> list[np.ndarray]:
     """Eq. 1's K luminance planes, drawn by their content so that order does not matter."""
-    return [plane.copy() for plane in heapq.nsmallest(count, planes, key=zlib.crc32)]  # type: ignore[arg-type]
+    return [plane.copy() for plane in heapq.nsmallest(count, planes, key=zlib.crc32)]

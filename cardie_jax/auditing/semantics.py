@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ PLACES = "places365"
 NETWORKS = [name for name, info in ZOO.items() if info.family in ("resnet", PLACES)]
 _LISTED_ATTRIBUTES = 9
 
-Photos: TypeAlias = Iterable[Shaped[np.ndarray, "h w 3"]]
+type Photos = Iterable[Shaped[np.ndarray, "h w 3"]]
 
 
 def describe_content(photos: Photos, network: str, weights: str) -> Shaped[np.ndarray, "n d"]:

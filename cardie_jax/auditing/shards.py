@@ -23,7 +23,6 @@ from cardie_jax.files.hosts import from_lead, is_lead, map_shards
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.parallel import (
     attempt,
-    batched,
     progress,
     refuse_skipped,
     require_some,
@@ -60,12 +59,12 @@ def scan_source(
         rows = np.array([waiting_rows.pop(name) for name in shard["image"].tolist()])
         merged.add({name: shard[name] for name in shard.keys() - {"key", "stamps"}}, rows)
 
-    def plan() -> list[list[str]]:
+    def plan() -> list[Sequence[str]]:
         for shard in _load(cache, key, source):
             keep(shard)
-        return list(batched(waiting_rows, SHARD))
+        return list(itertools.batched(waiting_rows, SHARD))
 
-    def scan_names(names: list[str]) -> tuple[Shard, list[Skipped]]:
+    def scan_names(names: Sequence[str]) -> tuple[Shard, list[Skipped]]:
         """Reads and measures in one thread, since handing samples over costs a third more."""
         stamps = {name: source.stamp(name) for name in names}  # First, so no edit is missed.
         skipped: list[Skipped] = []
@@ -74,10 +73,10 @@ def scan_source(
         batch = scan_batch(samples, hue, mean_of, fit_side)
         return batch and batch | {"stamps": np.array([stamps[n] for n, _ in samples])}, skipped
 
-    def work(mine: Sequence[list[str]]) -> Iterator[tuple[Shard, list[Skipped]]]:
+    def work(mine: Sequence[Sequence[str]]) -> Iterator[tuple[Shard, list[Skipped]]]:
         threads = settings.threads or usual_threads()
         size = min(BATCH, -(-len(source.names) // threads))
-        groups = [list(batched(names, size)) for names in mine]
+        groups = [list(itertools.batched(names, size)) for names in mine]
         results = thread_map(scan_names, itertools.chain(*groups), threads=threads)
         for group in groups:
             batches, skipped = [], []

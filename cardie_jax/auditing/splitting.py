@@ -83,7 +83,7 @@ class SceneSplit:
             units = self._scenes.copy()
             for scene in np.flatnonzero(sizes * self._folds > sizes.sum()) if stretches else ():
                 rows = self._kept[self._scenes[self._kept] == scene]
-                pieces = self._cut(rows, -(-len(rows) * stretches // sizes.sum()))
+                pieces = self._cut(rows, -(-len(rows) * stretches // int(sizes.sum())))
                 units[rows] = np.where(pieces < 0, -1, pieces + units.max() + 1)
         return units
 

@@ -1,7 +1,7 @@
 """Scenes, clusters and the minority of any named images, for commands other than the audit."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from cardie_jax.auditing.scenes import scenes_of
 from cardie_jax.auditing.shards import scan_with_profile
 from cardie_jax.files.parallel import progress, thread_map
 
-Read: TypeAlias = Callable[[str], Shaped[np.ndarray, "h w 3"] | Sample]
+type Read = Callable[[str], Shaped[np.ndarray, "h w 3"] | Sample]
 """Gives an image by name, as whole pixels or as a `Sample`. It is called in threads."""
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any, Protocol, TypeAlias, cast, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 from jaxtyping import Int, Shaped, UInt32
@@ -14,7 +14,7 @@ from cardie_jax.files.paths import digest
 from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.sampling import take_pixels
 
-Draws: TypeAlias = UInt32[AnyArray, "n 9"]
+type Draws = UInt32[AnyArray, "n 9"]
 """For each example: its image's index, a random key, and three random numbers for each axis."""
 
 _FLIPPED_AXES = {"none": (), "horizontal": (1,), "both": (0, 1)}

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
@@ -20,8 +20,6 @@ from cardie_jax.files.reading import decode_photo
 from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.sampling import centres
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -104,7 +102,7 @@ def _folder(settings: LabelSettings) -> LabelledSet:
     )
 
 
-def _spaced(entries: Sequence[T], limit: int) -> list[T]:
+def _spaced[T](entries: Sequence[T], limit: int) -> list[T]:
     return [entries[i] for i in centres(len(entries), min(limit or len(entries), len(entries)))]
 
 

@@ -4,7 +4,6 @@ This runs on the host: two of XLA's FFTs at once can deadlock its threads on a s
 """
 
 import itertools
-from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Complex, Float, Int, Shaped
@@ -15,7 +14,7 @@ from cardie_jax.imaging.color import LUMA, white
 from cardie_jax.imaging.measures.sketches import Sketches, sketch
 from cardie_jax.imaging.sampling import pick_grid
 
-Pixels: TypeAlias = Shaped[np.ndarray, "h w 3"]
+type Pixels = Shaped[np.ndarray, "h w 3"]
 
 CLEAR_PEAK = 8.0
 """How many standard deviations a correlation peak must stand out; chance reaches about 5."""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,6 @@ from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.picture import picture_mask
 
-R = TypeVar("R")
 Videos = Literal["skipped", "files", "frames"]
 """Whether a source skips its videos, names their files, or names frames sampled from them."""
 
@@ -155,7 +154,7 @@ class Source:
         paths = self.inputs / name, self.target_path(name)
         return read_pair(*paths, register=self.settings.register, **self.settings.decoding)
 
-    def map(
+    def map[R](
         self,
         function: Callable[[str], R],
         label: str,

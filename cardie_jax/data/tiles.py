@@ -9,7 +9,7 @@ import itertools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -18,7 +18,7 @@ from jaxtyping import Shaped
 from cardie_jax.errors import UserError
 from cardie_jax.files.paths import read_range
 
-Views: TypeAlias = dict[str, Shaped[np.ndarray, "h w 3"]]
+type Views = dict[str, Shaped[np.ndarray, "h w 3"]]
 """A "target" and, unless the set is of clean photos, an "input" of the same size."""
 
 TILE = 128
@@ -98,7 +98,7 @@ class TiledExample:
         return UserError(f"{self.path} is damaged: delete its folder to prepare the set again.")
 
 
-def _compress(views: list[np.ndarray]) -> Iterator[bytes | bytearray]:
+def _compress(views: list[np.ndarray]) -> Iterator[bytes | bytearray | memoryview]:
     height, width, _ = views[0].shape
     for y, x, view in itertools.product(range(0, height, TILE), range(0, width, TILE), views):
         tile = view[y : y + TILE, x : x + TILE]

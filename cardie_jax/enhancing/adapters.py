@@ -6,7 +6,7 @@ import inspect
 import math
 import threading
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,8 +26,8 @@ from cardie_jax.imaging.operators.patches import Decision, Enhancer, HostPatches
 from cardie_jax.imaging.picture import PictureMask, bounding_box
 from cardie_jax.imaging.sampling import bucket, pad_to, pick_sample
 
-Image: TypeAlias = Shaped[np.ndarray, "h w 3"]
-Batch: TypeAlias = Float[Array, "batch h w 3"]
+type Image = Shaped[np.ndarray, "h w 3"]
+type Batch = Float[Array, "batch h w 3"]
 
 MAX_WHOLE_PIXELS = 64_000_000
 """The limit for an operator that needs the whole photo at once, in floats."""

@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from cardie_jax.files.paths import as_path
 from cardie_jax.imaging.color import AnyArray, from_float, to_float
 from cardie_jax.imaging.operators.patches import Decision, Enhancer, Patch, Patches
 
-Colors: TypeAlias = Float[np.ndarray, "n 3"]
+type Colors = Float[np.ndarray, "n 3"]
 
 MAX_SIDE = 256
 _MAX_CURVE = 65536
@@ -87,7 +87,7 @@ class Cube(Enhancer):
         steps = np.linspace(0, 1, side, dtype=np.float32)
         nodes = mapping(color_grid(steps))
         # A node may move if all its cells lie among the dark colours.
-        dim = np.append(steps[1:], 1) <= _DARKEST / 255
+        dim = np.append(steps[1:], steps[-1]) <= _DARKEST / 255
         movable: Any = color_grid(dim).all(1, keepdims=True)
         movable[0] = False
         if movable.any():

@@ -166,7 +166,7 @@ def _shapes(local: bool) -> dict[str, tuple[int, ...]]:
 def _enhance(images: Array, mask: Array | None, look: Look) -> Array:
     if on_cpu() and len(images) > 1:  # The planes of a whole batch would not stay in the cache.
         singly = jax.tree.map(lambda batch: batch[:, None], (images, mask))
-        return jax.lax.map(lambda one: _enhance(*one, look)[0], singly)
+        return jax.lax.map(lambda one: _enhance(one[0], one[1], look)[0], singly)
     values = to_float(images if look.pointwise else repeat_edges(images, mask))
     return from_float(look.render(look.decide(values, mask), values), images.dtype)
 

@@ -8,7 +8,7 @@ In the rules, `g` is the graph, `e` the equation, `p` its parameters and `x` its
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from jax.extend.core import Literal
 
 from cardie_jax.enhancing.onnx_graph import Dimension, Graph, Value, stored_dtype
 
-Equation: TypeAlias = Any
+type Equation = Any
 """A `JaxprEqn`, whose variables are all arrays with a shape and a dtype."""
 
 INPUT = "images"

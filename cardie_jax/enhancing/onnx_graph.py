@@ -2,16 +2,16 @@
 
 import ast
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from cardie_jax.enhancing.onnx_runtime import import_extra
 
-Value: TypeAlias = Any
+type Value = Any
 """The name of a tensor in the graph, or an array that becomes a constant when a node uses it."""
-Dimension: TypeAlias = Any
+type Dimension = Any
 """An integer, or a symbolic dimension such as `floordiv(height + 1, 2)`."""
 
 OPSET, _IR_VERSION = 18, 8

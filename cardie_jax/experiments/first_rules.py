@@ -70,7 +70,7 @@ def _neighbourhoods(vectors: Float[np.ndarray, "n d"]) -> Iterator[Int[np.ndarra
             if len(rows) <= _LEAF:
                 yield rows
             else:
-                direction = rng.standard_normal(vectors.shape[1], np.float32)
+                direction = rng.standard_normal(vectors.shape[1:], np.float32)
                 blocks = np.array_split(rows, len(rows) // _LEAF)
                 order = np.argsort(np.concatenate([vectors[part] @ direction for part in blocks]))
                 pending += np.array_split(rows[order], 2)

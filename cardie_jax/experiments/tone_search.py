@@ -6,7 +6,7 @@ trial on the validation part shows whether to denoise after it.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,7 +25,7 @@ from cardie_jax.models.restoration.traits import traits_of
 from cardie_jax.training.balancing import balanced
 from cardie_jax.training.loop import run_training
 
-Recipe: TypeAlias = dict[str, Any]
+type Recipe = dict[str, Any]
 """A `resample`, and the settings in which a candidate differs from the user's."""
 
 _FOLDS = 3

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -49,10 +49,7 @@ class Subject(Protocol):
         """The examples, the loss and the validation of one run."""
 
 
-S = TypeVar("S", bound=Subject)
-
-
-class Trainer(Generic[S]):
+class Trainer[S: Subject]:
     """Splits one set, and trains any number of runs on it.
 
     Args:

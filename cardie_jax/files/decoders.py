@@ -239,7 +239,10 @@ def _unusual_tiff(data: bytes, index: int) -> Stored:
 
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         page = file.pages[index].aspage()
-        values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, -1)
+        values, refilled = (page.asarray(squeeze=False, maxworkers=1, fillvalue=v) for v in (0, 1))
+        if not np.array_equal(values, refilled, equal_nan=True):
+            raise ValueError("tifffile filled in what the file lacks")
+        values = np.moveaxis(values[:, 0], 0, -1)
         icc, kind, bits = page.iccprofile, page.photometric, page.bitspersample
         colormap = page.colormap
     values = values.reshape(*values.shape[:2], -1)

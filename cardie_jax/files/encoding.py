@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -30,7 +30,7 @@ from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.files.writing import write_bytes
 from cardie_jax.imaging.color import AnyArray, white
 
-Page: TypeAlias = Shaped[np.ndarray, "h w channels"]
+type Page = Shaped[np.ndarray, "h w channels"]
 """Grey or RGB, and then alpha if there are two or four channels."""
 
 QUALITY = 98
@@ -167,7 +167,7 @@ def _png(page: Page, metadata: Metadata) -> bytes:
     rows, pixel = np.ones((height, 1 + values.shape[1]), np.uint8), channels * page.itemsize
     rows[:, 1 : 1 + pixel] = values[:, :pixel]  # Each row starts with its filter's number, 1.
     np.subtract(values[:, pixel:], values[:, :-pixel], out=rows[:, 1 + pixel :])
-    data = bytes(deflate_encode(rows, level=1))  # type: ignore[arg-type]
+    data = bytes(deflate_encode(rows, level=1))
     kind = (0, 4, 2, 6)[channels - 1]
     chunks = [
         png_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 8 * page.itemsize, kind)),

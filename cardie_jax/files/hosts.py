@@ -10,7 +10,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,9 +19,6 @@ from jax.experimental import multihost_utils
 from cardie_jax.errors import UserError, require
 from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.imaging.sampling import bucket, pad_to
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class ShareDone(BaseException):
@@ -59,12 +56,14 @@ def continue_on_lead() -> None:
         raise ShareDone
 
 
-def from_lead(function: Callable[[], R]) -> R:
+def from_lead[R](function: Callable[[], R]) -> R:
     """Calls `function` on the lead alone, and gives its result to every process."""
     return _gather(function if is_lead() else lambda: None)[0]
 
 
-def map_shards(work: Callable[[Sequence[T]], Iterator[R]], shards: Sequence[T]) -> Iterator[R]:
+def map_shards[T, R](
+    work: Callable[[Sequence[T]], Iterator[R]], shards: Sequence[T]
+) -> Iterator[R]:
     """The result of each shard, in order and on every process.
 
     `work` gets this process's shards all at once, so that it can read ahead, and yields a result

@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from itertools import islice
-from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -15,11 +13,8 @@ from cardie_jax.errors import UserError, require
 from cardie_jax.files.listing import Skipped
 from cardie_jax.files.stored_image import UnreadableImage
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def thread_map(
+def thread_map[T, R](
     function: Callable[[T], R], items: Iterable[T], *, threads: int = 0, ahead: int = 2
 ) -> Iterator[R]:
     """Like `map`, in threads, holding at most `ahead` results per thread.
@@ -42,7 +37,7 @@ def thread_map(
         pool.shutdown(cancel_futures=True)
 
 
-def map_images(
+def map_images[R](
     function: Callable[[str], R],
     names: Sequence[str],
     skipped: list[Skipped],
@@ -64,7 +59,7 @@ def map_images(
     skipped += failures
 
 
-def attempt(function: Callable[[str], R], name: str) -> R | Skipped:
+def attempt[R](function: Callable[[str], R], name: str) -> R | Skipped:
     """An image's result, or a `Skipped` if it is unreadable."""
     try:
         return function(name)
@@ -72,7 +67,7 @@ def attempt(function: Callable[[str], R], name: str) -> R | Skipped:
         return Skipped(name, str(error))
 
 
-def attempts(
+def attempts[R](
     function: Callable[[str], R], names: Iterable[str], *, strict: bool, threads: int, ahead: int
 ) -> Iterator[R | Skipped]:
     """Yields the `attempt` of each image, made in threads. `strict` raises at a `Skipped`."""
@@ -83,7 +78,7 @@ def attempts(
         yield result
 
 
-def usable(
+def usable[R](
     results: Iterable[tuple[str, R | Skipped]], skipped: list[Skipped]
 ) -> Iterator[tuple[str, R]]:
     """Yields the named results of `attempts` that succeeded, and adds the others to `skipped`."""
@@ -100,7 +95,7 @@ def require_some(failures: list[Skipped], images: int) -> None:
         raise UserError("No image could be used. {}: {}.".format(*failures[0]))
 
 
-def progress(items: Iterable[T] | None, label: str, total: int, unit: str = "images") -> tqdm:
+def progress[T](items: Iterable[T] | None, label: str, total: int, unit: str = "images") -> tqdm:
     """A progress bar that appears after a second, and only in a terminal or notebook."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=1, disable=not watched)
@@ -112,14 +107,6 @@ def refuse_skipped(skipped: list[Skipped], strict: bool) -> None:
         require(not strict, f"{image}: {reason}. Mend it, or set strict=False to skip it.")
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Consecutive lists of `size` items; the last may be shorter."""
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
 def usual_threads() -> int:
     """The default number of threads: one for each core that this process may use, up to 16."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 16)
+    return min(os.process_cpu_count() or 1, 16)

@@ -9,7 +9,6 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,6 @@ import pandas as pd
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.listing import split_suffix
 from cardie_jax.files.paths import as_path
-
-K = TypeVar("K", bound=Hashable)
 
 MAX_BYTES = 2**30
 _NAME_COLUMN = re.compile(r"(image|img|file|photo|input)?_?(name|path|file|filename)?s?|image_?id")
@@ -249,7 +246,7 @@ def join_rows(
     return values.reindex([lines.get(name, -1) for name in names]).reset_index(drop=True)
 
 
-def match_names(
+def match_names[K: Hashable](
     names: Sequence[str],
     listed: Mapping[K, str],
     source: Path,
@@ -318,7 +315,7 @@ def _split_of(folder: str) -> str | None:
     return found[1] if (found := _SPLIT_FOLDER.fullmatch(folder)) else None
 
 
-def _by_ending(
+def _by_ending[K: Hashable](
     paths: Mapping[K, tuple[str, ...]], names: Mapping[K, str]
 ) -> dict[_Ending, list[K]]:
     found = defaultdict(list)

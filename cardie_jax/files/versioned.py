@@ -3,12 +3,10 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cardie_jax.errors import UserError, require
 from cardie_jax.files.paths import as_path
-
-T = TypeVar("T")
 
 
 def require_version(found: object, known: object, stored: object) -> None:
@@ -20,7 +18,7 @@ def require_version(found: object, known: object, stored: object) -> None:
     )
 
 
-def read_versioned(
+def read_versioned[T](
     path: Path,
     version: int | str,
     build: Callable[[dict[str, Any]], T],
@@ -55,7 +53,7 @@ class StoredFormat(NamedTuple):
         """The entries with which a file starts."""
         return {"format": f"cardie-{self.kind}", "version": self.version}
 
-    def load(self, path: str | Path, build: Callable[[dict[str, Any], Path], T]) -> T:
+    def load[T](self, path: str | Path, build: Callable[[dict[str, Any], Path], T]) -> T:
         """The result of `build` on the content and path of a file, or of the one in a workdir."""
         file = as_path(path)
         file = file / f"{self.kind}.json" if file.is_dir() else file

@@ -98,11 +98,11 @@ class Clip:
             except OSError as error:
                 raise UnreadableImage(f"the file cannot be opened ({error.strerror})") from error
             with _explaining_damage():
-                container = av.open(file, container_options=options, metadata_errors="replace")
+                container = av.open(file, container_options=options)
             stream = stack.enter_context(container).streams.best("video")
-            if stream is None or stream.codec_context is None:
+            if stream is None or stream.cctx is None:
                 raise UnreadableImage("the file has no video that is read, or is cut short")
-            check_size(stream.width, stream.height)
+            check_size(stream.cctx.width, stream.cctx.height)
             yield stream
 
     def pixels(self, stored: "VideoFrame") -> Shaped[np.ndarray, "h w 3"]:
@@ -176,7 +176,8 @@ class Clip:
 
 def frame_rate(stream: "VideoStream") -> Fraction:
     """The mean number of frames in a second."""
-    return stream.average_rate or stream.guessed_rate or Fraction(25)
+    rate = stream.average_rate or stream.guessed_rate or 25
+    return Fraction(rate.numerator, rate.denominator)
 
 
 def duration(stream: Any) -> float:
@@ -204,8 +205,8 @@ def _decoded(
         raise UnreadableImage(_CUT_SHORT)
 
 
-def _packets(stream: Any) -> Iterator[tuple["Packet", list["VideoFrame"]]]:
-    stream.thread_type = "AUTO"
+def _packets(stream: Any) -> Iterator[tuple[Any, list["VideoFrame"]]]:
+    stream.cctx.thread_type = "AUTO"
     with _explaining_damage():
         for packet in stream.container.demux():
             yield packet, stream.decode(packet) if packet.stream.index == stream.index else []

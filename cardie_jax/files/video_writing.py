@@ -97,24 +97,25 @@ class VideoWriter:
             raise UnreadableImage("transparent video is not written: export its frames as PNG")
         if self._container.format.name == "webm":
             usual = _ENCODERS["vp9"]
-        encoder = _ENCODERS.get(source.codec_context.codec.canonical_name, usual)
+        encoder = _ENCODERS.get(source.cctx.codec.canonical_name, usual)
         stream = self._container.add_stream(
             encoder, frame_rate(source), encoder_options(encoder, quality), time_base=self._tick
         )
-        stream.width, stream.height = self._clip.size
-        stream.pix_fmt = _pixel_format(first, stream.codec_context.codec)
-        stream.thread_type = "AUTO"
+        coder = stream.cctx
+        coder.width, coder.height = self._clip.size
+        coder.pix_fmt = _pixel_format(first, coder.codec)
+        coder.thread_type = "AUTO"
         if source.average_rate != source.base_rate:  # MP4 loses reordered frames' own durations.
-            stream.codec_context.max_b_frames = 0
-        stream.color_primaries, stream.color_trc = first.color_primaries, first.color_trc
-        stream.colorspace, stream.color_range = first.colorspace, first.color_range
+            coder.max_b_frames = 0
+        coder.color_primaries, coder.color_trc = first.color_primaries, first.color_trc
+        coder.colorspace, coder.color_range = first.colorspace, first.color_range
         self._matrix = self._clip.matrix
         if first.format.name.startswith("yuvj"):
-            stream.color_range = FULL_RANGE
-        if (first.format.is_rgb or first.format.has_palette) and not stream.format.is_rgb:
-            stream.colorspace, stream.color_range, self._matrix = BT709, LIMITED_RANGE, BT709
+            coder.color_range = FULL_RANGE
+        if (first.format.is_rgb or first.format.has_palette) and not coder.format.is_rgb:
+            coder.colorspace, coder.color_range, self._matrix = BT709, LIMITED_RANGE, BT709
         if source.sample_aspect_ratio:
-            stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
+            coder.sample_aspect_ratio = source.sample_aspect_ratio
         if display := first.side_data.get("DISPLAYMATRIX"):
             stream.set_display_matrix(np.frombuffer(bytes(display), np.int32))
         return stream
@@ -127,7 +128,7 @@ class VideoWriter:
         copy.disposition = stream.disposition
         self._copies[stream.index] = copy
 
-    def copy(self, packet: "Packet") -> None:
+    def copy(self, packet: Any) -> None:
         """Adds a packet of the source's sound or subtitles as it is."""
         if (stream := self._copies.get(packet.stream.index)) is not None:
             packet.stream = stream
@@ -136,7 +137,7 @@ class VideoWriter:
     def prepare(self, pixels: Shaped[np.ndarray, "h w 3"], like: "VideoFrame") -> "VideoFrame":
         """Upright RGB as a frame to `write`, with the timing of `like`. Any thread may call it."""
         stored = np.ascontiguousarray(np.rot90(pixels, -self._clip.turns))
-        video, frames = self._video, pyav().VideoFrame
+        video, frames = self._video.cctx, pyav().VideoFrame
         if coding := coding_of(video.format, self._matrix, video.color_range):
             frame = frames(*self._clip.size, video.pix_fmt)
             for plane, values in zip(planes_of(frame), rgb_to_planes(stored, coding), strict=True):

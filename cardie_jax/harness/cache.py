@@ -7,14 +7,13 @@ import io
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from cardie_jax.files.paths import digest
 from cardie_jax.files.writing import write_bytes
 
-Arrays: TypeAlias = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 _LIBRARIES = "jax", "flax", "numpy", "pillow", "pyvips-binary", "rawpy", "simplejpeg"
 """The libraries whose version can change a pixel or a score."""

@@ -3,13 +3,11 @@
 import ast
 import runpy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cardie_jax.errors import UserError, require
 from cardie_jax.harness.settings import check_types, override
 from cardie_jax.harness.task import Task
-
-T = TypeVar("T", bound=Task)
 
 _PACKAGE = Path(__file__).parents[1]
 # An installed package holds the presets; in a checkout they lie beside it.
@@ -42,7 +40,7 @@ def load_config(name: str) -> Task:
     return config
 
 
-def configure(preset: str, kind: type[T], settings: dict[str, Any]) -> T:
+def configure[T: Task](preset: str, kind: type[T], settings: dict[str, Any]) -> T:
     """A preset of the command `kind`, with a Python caller's `settings`."""
     config = load_config(preset)
     if not isinstance(config, kind):

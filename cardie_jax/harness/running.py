@@ -4,7 +4,7 @@ import abc
 import contextlib
 import tempfile
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from cardie_jax.files.hosts import ShareDone, continue_on_lead, from_lead, is_lead
 from cardie_jax.harness.task import Task
@@ -18,10 +18,7 @@ class Writable(Protocol):
         """Writes the result's files, and returns the findings to print."""
 
 
-R = TypeVar("R", bound=Writable)
-
-
-class TaskWithResult(Task, Generic[R]):
+class TaskWithResult[R: Writable](Task):
     """A command that is also a Python function, which returns its result."""
 
     @abc.abstractmethod

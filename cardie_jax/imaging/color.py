@@ -4,7 +4,7 @@ Images are channels-last sRGB with any leading batch axes: uint8, uint16, or flo
 """
 
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,10 @@ from jaxtyping import Array, Float, Integer, Shaped, UInt16
 
 from cardie_jax.errors import require
 
-AnyArray: TypeAlias = jax.Array | np.ndarray
+type AnyArray = jax.Array | np.ndarray
 ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array, AnyArray)
-Images: TypeAlias = Shaped[AnyArray, "*batch h w 3"]
-Mask: TypeAlias = Shaped[AnyArray, "*#batch h w"]
+type Images = Shaped[AnyArray, "*batch h w 3"]
+type Mask = Shaped[AnyArray, "*#batch h w"]
 """True on real pixels and False on padding, which then stays out of an image's statistics."""
 
 LUMA = (0.299, 0.587, 0.114)

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,6 @@ from jaxtyping import Array, Shaped
 
 from cardie_jax.errors import require
 from cardie_jax.imaging.color import AnyArray, Images, Mask, check_images
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _exporting = contextvars.ContextVar("exporting", default=False)
 
@@ -51,7 +48,7 @@ def unsplit_jit(function: Callable, **options: Any) -> Any:
     return jax.jit(function, compiler_options=unsplit, **options)
 
 
-def unfused(compute: Callable[[], R]) -> R:
+def unfused[R](compute: Callable[[], R]) -> R:
     """`compute()`, stored before it is used. For a table or an axis that many pixels look up.
 
     XLA would otherwise compute it again for each pixel. On a CPU it fuses across an optimisation
@@ -60,7 +57,7 @@ def unfused(compute: Callable[[], R]) -> R:
     return jax.lax.cond(jax.lax.optimization_barrier(True), compute, compute)
 
 
-def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+def full_precision[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Runs matrix products in true float32. By default a GPU rounds their factors to 11 bits."""
 
     @functools.wraps(function)
@@ -139,7 +136,7 @@ def extent(image: AnyArray, mask: AnyArray | None, axis: int) -> tuple[Any, Any]
 def repeat_edges(images: AnyArray, masks: AnyArray | None) -> Shaped[AnyArray, "batch h w 3"]:
     """Fills the bars around each picture with its edge, so that a filter does not see them."""
 
-    def fill(image: Array, mask: Array) -> Array:
+    def fill(image: AnyArray, mask: AnyArray) -> AnyArray:
         for axis in 0, 1:
             start, length = extent(image, mask, axis)
             lines = jnp.arange(image.shape[axis]).clip(start, start + length - 1)

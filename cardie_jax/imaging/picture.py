@@ -5,7 +5,6 @@ edge along which most pixels brighten at once, and a sky ends at its first lamp 
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Shaped
@@ -14,7 +13,7 @@ from cardie_jax.imaging.color import white
 
 Box = tuple[slice, slice]
 """The rows and the columns of a rectangle."""
-PictureMask: TypeAlias = Bool[np.ndarray, "h w"] | None
+type PictureMask = Bool[np.ndarray, "h w"] | None
 """True on the picture, and False on bars and transparent pixels. None marks every pixel."""
 
 _BLACK = 4 / 255

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,8 +25,8 @@ from cardie_jax.robustness.recognisers import Recogniser, open_recognisers
 from cardie_jax.robustness.results import MEAN, NONE, ORIGINAL, Cell, CellScores, Sweep
 from cardie_jax.robustness.settings import OwnObjects, SweepSettings
 
-Framings: TypeAlias = dict[Framing, Framed]
-Version: TypeAlias = tuple[list[Cell], Float[Array, "batch h w 3"]]
+type Framings = dict[Framing, Framed]
+type Version = tuple[list[Cell], Float[Array, "batch h w 3"]]
 
 UNCHANGED = load_operator(NONE)
 _to_float, _truncate, _features = map(jax.jit, (to_float, truncate, features))
@@ -98,7 +98,8 @@ class Grid:
 
     def map_batches(self, score: Callable[[Any], Any], batches: Iterable) -> Iterator:
         """`map`. A single cell has no versions to run at once, so a CPU takes two batches."""
-        parts = *self.models.values(), *self.conditions.values(), *self.enhancers.values()
+        parts: list[Any] = [*self.models.values(), *self.conditions.values()]
+        parts += self.enhancers.values()
         if len(self.cells) == 1 and on_cpu() and all(part.fingerprint for part in parts):
             return thread_map(score, batches, threads=2, ahead=1)
         return map(score, batches)

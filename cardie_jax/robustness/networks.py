@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +21,7 @@ from cardie_jax.models.zoo import ZOO, ModelInfo
 from cardie_jax.training.checkpoints import weights_digest
 from cardie_jax.training.classification import load_classifier
 
-Norms: TypeAlias = dict[str, Float[Array, " channels"]]
+type Norms = dict[str, Float[Array, " channels"]]
 """The scales and offsets of a network's normalisation layers, by their dotted paths."""
 
 NORMS_FILE = "norms.json"

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import batched
 from typing import Any, Protocol, Self
 
 import jax
@@ -16,7 +17,7 @@ from jaxtyping import Array, Float
 from cardie_jax.data.labelled_sets import LabelledSet
 from cardie_jax.enhancing.look import RETOUCH_WEIGHTS, Look, main_moves
 from cardie_jax.enhancing.operators import load_operator
-from cardie_jax.files.parallel import batched, progress, thread_map
+from cardie_jax.files.parallel import progress, thread_map
 from cardie_jax.imaging.color import to_float
 from cardie_jax.imaging.devices import repeat_edges
 from cardie_jax.models.inference import normalize

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ _JACKKNIFE_GROUPS = 20
 _USELESS_MAP, _USELESS_TOP1 = 1, 5
 """Wrong labels reach these percentages by luck, or because neighbouring classes look alike."""
 
-CellScores: TypeAlias = dict[str, np.ndarray]
+type CellScores = dict[str, np.ndarray]
 """Arrays with a row for each image. All have `pixel_mean` and `pixel_std`, and without an enhancer
 `features`. A classifier's have the true class's `rank` from 0 and its `probability`, and a
 detector's the fields of `Found`."""
@@ -157,7 +157,7 @@ class Sweep:
             return best < _USELESS_MAP
         luck = 1 / output_count
         luck += 2 * np.sqrt(luck * (1 - luck) / len(self.truths))
-        return best < np.clip(100 * luck, _USELESS_TOP1, 100)
+        return bool(best < np.clip(100 * luck, _USELESS_TOP1, 100))
 
     def tables(self, families: Mapping[str, str], skipped: pd.DataFrame) -> SweepTables:
         """Scores every cell. `families` has the architecture of each model."""

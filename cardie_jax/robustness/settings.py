@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from cardie_jax.harness.settings import Settings, group, items, path_field
 from cardie_jax.models.zoo import INFERENCE_PRECISIONS, Preprocessing
 from cardie_jax.wording import count
 
-Choice: TypeAlias = str | Path | Iterable[str | Path] | Mapping[str, Any] | None
+type Choice = str | Path | Iterable[str | Path] | Mapping[str, Any] | None
 """Names and paths, or objects by name. In a mapping, None stands for the built-in of that name."""
-OwnObjects: TypeAlias = Mapping[str, Mapping[str, Any]]
+type OwnObjects = Mapping[str, Mapping[str, Any]]
 """The user's functions by name, under the keys models, conditions and enhancers."""
 
 _MAX_SIDE = 8192

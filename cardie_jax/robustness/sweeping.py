@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,6 @@ from cardie_jax.files.hosts import continue_on_lead, from_lead, is_lead, map_sha
 from cardie_jax.files.listing import Skipped, skipped_table
 from cardie_jax.files.parallel import (
     attempts,
-    batched,
     progress,
     require_some,
     usable,
@@ -69,7 +69,7 @@ class BatchCache:
         self._reused = Cache(folder)
         self._stamps: dict[str, str] = {}
 
-    def load(self, names: list[str]) -> ScoredBatch:
+    def load(self, names: Sequence[str]) -> ScoredBatch:
         """All that is saved of a batch. The images are stamped now, before they are read."""
         stamps = digest([(name, self._images.stamp(name)) for name in names])
         self._stamps[names[0]] = stamps
@@ -80,7 +80,7 @@ class BatchCache:
             self.save(names, known)
         return known
 
-    def save(self, names: list[str], scored: ScoredBatch) -> None:
+    def save(self, names: Sequence[str], scored: ScoredBatch) -> None:
         """Adds to the file of a batch that has been loaded."""
         if any(scored.reasons):
             return
@@ -90,7 +90,7 @@ class BatchCache:
             arrays |= {f"{keys[cell]}.{field}": v for field, v in scored.records[cell].items()}
         self._own.put(stamps, arrays)
 
-    def _keys(self, names: list[str]) -> dict[Cell, str]:
+    def _keys(self, names: Sequence[str]) -> dict[Cell, str]:
         truths = [self._images.labels.truths[name] for name in names]
         return {cell: self._grid.key(cell, truths) for cell in self._grid.cells}
 
@@ -145,7 +145,7 @@ def score_grid(
         names = (name for number, _ in jobs for name in batches[number])
         read = _read(grid, images, names, settings)
         loaded = ((dict(zip(batches[n], read, strict=False)), cells) for n, cells in jobs)
-        return grid.map_batches(lambda job: _score(grid, images, *job, bar), loaded)
+        return grid.map_batches(lambda job: _score(grid, images, bar, *job), loaded)
 
     todo = from_lead(plan)
     with progress(None, "Scoring", sum(len(batches[n]) * len(cells) for n, cells in todo)) as bar:
@@ -174,9 +174,9 @@ def _read(
 def _score(
     grid: Grid,
     images: LabelledSet,
+    bar: tqdm,
     read: dict[str, Framings | Skipped],
     cells: list[Cell],
-    bar: tqdm,
 ) -> ScoredBatch:
     photos = dict(usable(read.items(), []))
     truths, records = [images.labels.truths[name] for name in photos], {}

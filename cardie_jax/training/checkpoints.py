@@ -15,7 +15,7 @@ import os
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -31,7 +31,6 @@ from cardie_jax.models.restoration.traits import in_mode
 from cardie_jax.training.step import State
 
 VERSION = 2
-T = TypeVar("T")
 
 _OVERHEAD = 2**20
 """More bytes than a checkpoint's files take beside its arrays."""
@@ -119,7 +118,7 @@ class Checkpoints:
             require_version(version, VERSION, f"The checkpoint in {self.workdir}")
         return RunRecord(**saved, version=version)
 
-    def restore(self, item: str, like: T, *, partly: bool = False) -> T:
+    def restore[T](self, item: str, like: T, *, partly: bool = False) -> T:
         """The saved `state` or `best`, on the host. `like` gives its structure and shapes.
 
         With `partly`, `like` may have further leaves, which keep their values.

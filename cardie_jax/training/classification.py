@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from numpy.typing import ArrayLike
 from cardie_jax.data.crops import CropSettings, Examples, Stream
 from cardie_jax.data.framing import stretch
 from cardie_jax.errors import require
-from cardie_jax.files.parallel import batched, thread_map
+from cardie_jax.files.parallel import thread_map
 from cardie_jax.imaging.color import to_float
 from cardie_jax.imaging.devices import full_precision
 from cardie_jax.imaging.operators.conditions import ORIGINAL, degrade

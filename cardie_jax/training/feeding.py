@@ -7,6 +7,7 @@ fits stays in each device's memory, and only the random draws travel. The batche
 import contextlib
 import functools
 from collections.abc import Generator, Iterator, Mapping
+from itertools import batched
 from typing import NamedTuple
 
 import grain
@@ -17,7 +18,7 @@ from jaxtyping import Array, Int, Shaped, UInt32
 from cardie_jax.data.crops import Cropper, Draws, Examples, Stream, extras
 from cardie_jax.errors import require
 from cardie_jax.files.hosts import from_lead
-from cardie_jax.files.parallel import batched, thread_map, usual_threads
+from cardie_jax.files.parallel import thread_map, usual_threads
 from cardie_jax.imaging.color import AnyArray
 from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.imaging.sampling import pad_to
@@ -37,7 +38,7 @@ class Resident(NamedTuple):
     """Each photo's first pixel, height and width."""
 
 
-def batches(stream: Stream, size: int, start: int, stop: int) -> Generator[Batch, None, None]:
+def batches(stream: Stream, size: int, start: int, stop: int) -> Generator[Batch]:
     """The batches of the steps from `start` to `stop`.
 
     Each process makes its own share. A step sees the same examples on any number of devices.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +35,6 @@ from cardie_jax.training.step import (
     replicate,
 )
 from cardie_jax.wording import listing
-
-T = TypeVar("T")
 
 _CHECKED_TOGETHER = 64
 """Waiting for each step's loss would leave a GPU idle half of the time."""
@@ -164,7 +162,7 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return settings or [words for name, words in _DIGESTS.items() if name in changed][:1]
 
 
-def _restore(checkpoints: Checkpoints, item: str, like: T) -> T:
+def _restore[T](checkpoints: Checkpoints, item: str, like: T) -> T:
     """The lead's saved item on every device, sent a leaf at a time to keep messages small."""
     saved = checkpoints.restore(item, local(like)) if is_lead() else local(like)
     return replicate(jax.tree.map(lambda leaf: from_lead(lambda: jax.device_get(leaf)), saved))

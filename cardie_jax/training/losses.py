@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -13,9 +13,9 @@ from cardie_jax.harness.settings import items
 from cardie_jax.harness.user_code import import_named, names_code
 from cardie_jax.imaging.measures.metrics import ssim
 
-Batched: TypeAlias = Float[Array, "batch h w 3"]
-Losses: TypeAlias = Float[Array, " batch"]
-Term: TypeAlias = Callable[[Batched, Batched], Losses]
+type Batched = Float[Array, "batch h w 3"]
+type Losses = Float[Array, " batch"]
+type Term = Callable[[Batched, Batched], Losses]
 
 _PIXELS = 1, 2, 3
 _WEIGHTED = re.compile(r"(.*?)(?::((?:\d+\.?\d*|\.\d+)(?:e-?\d{1,2})?))?", re.DOTALL)

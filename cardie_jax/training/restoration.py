@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import jax
@@ -17,7 +18,6 @@ from cardie_jax.data.crops import CropSettings, Examples, Stream
 from cardie_jax.data.prepared import ImageSet
 from cardie_jax.data.tiles import Views
 from cardie_jax.errors import require
-from cardie_jax.files.parallel import batched
 from cardie_jax.imaging.color import to_float
 from cardie_jax.imaging.measures.metrics import psnr
 from cardie_jax.imaging.measures.tiles import score_any_size

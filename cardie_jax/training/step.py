@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,8 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
-Batch: TypeAlias = dict[str, Array]
-Loss: TypeAlias = Callable[[Any, Batch], Float[Array, " batch"]]
+type Batch = dict[str, Array]
+type Loss = Callable[[Any, Batch], Float[Array, " batch"]]
 """From a model and a batch to each example's loss. Runs with an equal loss share a compilation."""
 
 
@@ -134,20 +134,17 @@ def _step(
     return State(model, reduction, moments, state.step + 1), measured
 
 
-T = TypeVar("T")
-
-
-def replicate(tree: T) -> T:
+def replicate[T](tree: T) -> T:
     """Puts a copy on every device. All processes must pass the same values."""
     return jax.make_array_from_process_local_data(_sharding(), jax.device_get(tree))
 
 
-def local(tree: T) -> T:
+def local[T](tree: T) -> T:
     """A replicated tree as this process's first device holds it."""
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
 
 
-def scatter(tree: T) -> T:
+def scatter[T](tree: T) -> T:
     """Deals this process's part of a batch to its devices."""
     return jax.make_array_from_process_local_data(_sharding("batch"), tree)
 

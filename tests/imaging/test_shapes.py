@@ -21,7 +21,10 @@ ON_THE_HOST |= {"repeats", "sampling_weights"}
 
 
 def has_shapes(function):
-    return not inspect.isclass(function) and "jaxtyping." in str(inspect.signature(function))
+    if inspect.isclass(function):
+        return False
+    hints = inspect.get_annotations(inspect.unwrap(function)).values()
+    return any("jaxtyping." in str(getattr(hint, "__value__", hint)) for hint in hints)
 
 
 FUNCTIONS = [n for n in cardie.__all__ if callable(f := getattr(cardie, n)) and has_shapes(f)]

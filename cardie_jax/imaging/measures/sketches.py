@@ -76,7 +76,7 @@ class Sketches(NamedTuple):
 def sketch(levels: UInt16[np.ndarray, "n 128 128"], sizes: Int[np.ndarray, "n 2"]) -> Sketches:
     """Sketches photos, given the luminance of their grids and their heights and widths."""
     levels, sizes = levels.copy(), sizes.astype(float)
-    ranges = np.minimum(np.ptp(levels[:, 0], axis=1), np.ptp(levels[:, :, 0], axis=1))
+    ranges = np.ptp(np.stack([levels[:, 0], levels[:, :, 0]]), axis=2).min(axis=0)
     for row in np.flatnonzero((ranges < _PLAIN) & (levels[:, 0, 0] > _BLACK)):
         for axis in 0, 1:
             inner = _between_margins(levels[row].swapaxes(0, axis))

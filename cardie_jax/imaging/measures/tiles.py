@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from cardie_jax.imaging.measures.ciede2000 import delta_e_map
 from cardie_jax.imaging.measures.metrics import HALO
 from cardie_jax.imaging.sampling import aligned_empty, pad_to
 
-Image: TypeAlias = Shaped[np.ndarray, "h w 3"]
+type Image = Shaped[np.ndarray, "h w 3"]
 
 _TILE = 128
 _AT_ONCE = 4

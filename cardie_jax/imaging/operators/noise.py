@@ -1,7 +1,7 @@
 """Signal-dependent camera noise (CARDIE's Eq. 9)."""
 
 import hashlib
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from cardie_jax.imaging.color import AnyArray, Images, check_images, from_float,
 from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.sampling import bucket, pad_to
 
-Keys: TypeAlias = Key[Array, "*batch"] | UInt32[AnyArray, "*batch 2"]
+type Keys = Key[Array, "*batch"] | UInt32[AnyArray, "*batch 2"]
 """A random key for each image: JAX's own, or the raw keys that `noise_key` makes."""
 
 _LOW, _HIGH = (0.3, 0.1), (0.5, 0.2)

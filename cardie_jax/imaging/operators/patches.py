@@ -13,7 +13,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from cardie_jax.imaging.color import AnyArray, Images, Mask
 from cardie_jax.imaging.devices import check_mask, extent, on_cpu, per_image, unsplit_jit
 from cardie_jax.imaging.sampling import aligned_empty, bucket
 
-Decision: TypeAlias = Any
+type Decision = Any
 """A pytree of float arrays, whose structure is the same for all frames of a video."""
 
 _PIXELS = 2**19
@@ -302,4 +302,4 @@ def _in_threads(function: Callable, items: Sequence) -> Iterable:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 8), thread_name_prefix="patches")
+    return ThreadPoolExecutor(min(os.process_cpu_count() or 1, 8), thread_name_prefix="patches")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,8 @@ from cardie_jax.imaging.color import (
 )
 from cardie_jax.imaging.operators.patches import Enhancer, Patch, Patches
 
-_Plane: TypeAlias = Float[Array, "h w"]
-_Range: TypeAlias = Float[Array, "2"]
+type _Plane = Float[Array, "h w"]
+type _Range = Float[Array, "2"]
 """The negated minimum and the maximum, so that one maximum over patches gives both."""
 
 

@@ -4,8 +4,6 @@ XLA's grouped convolution wins on accelerators and is many times slower than nin
 on the CPU. The gradient is written out so that neither form keeps more than its two arguments.
 """
 
-from typing import TypeAlias
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -13,8 +11,8 @@ from jaxtyping import Array, Float
 from cardie_jax.imaging.devices import on_cpu, unfused
 from cardie_jax.models.windows import window_slices
 
-Features: TypeAlias = Float[Array, "b h w c"]
-Kernel: TypeAlias = Float[Array, "3 3 1 c"]
+type Features = Float[Array, "b h w c"]
+type Kernel = Float[Array, "3 3 1 c"]
 
 
 @jax.custom_vjp

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,8 @@ from cardie_jax.models.restoration.depthwise import depthwise
 from cardie_jax.models.restoration.pooled_tiles import Window, restore_in_two_passes
 from cardie_jax.models.weights.porting import load_tensors
 
-Features: TypeAlias = Float[Array, "b h w c"]
-Means: TypeAlias = Float[Array, "blocks b c"]
+type Features = Float[Array, "b h w c"]
+type Means = Float[Array, "blocks b c"]
 """The spatial means that the channel attention of each block in a stage pools."""
 
 _RENAMES = (r"\.sca\.", ".sca.1."), (r"^(ups\.\d+)\.", r"\1.0.")

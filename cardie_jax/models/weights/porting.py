@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from flax import nnx
 
 from cardie_jax.errors import require
 
-Renames: TypeAlias = Sequence[tuple[str, str | Callable[[re.Match], str]]]
+type Renames = Sequence[tuple[str, str | Callable[[re.Match], str]]]
 """Regular expressions and replacements, applied in turn to a variable's dotted path."""
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
