@@ -25,7 +25,7 @@ from cardie_jax.files.writing import atomic
 from cardie_jax.imaging.ycbcr import rgb_to_planes
 
 if TYPE_CHECKING:
-    from av import Packet, VideoFrame
+    from av import VideoFrame
 
 _CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 _ENCODERS = {"hevc": "libx265", "vp9": "libvpx-vp9", "ffv1": "ffv1"}
