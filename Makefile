@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt
@@ -34,7 +34,7 @@ benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks $(ROWS)
 
 constraints: $(VENV)/.test
-	$(BIN)/uv pip compile -q setup.py --extra test --universal --python-version 3.14 \
+	$(BIN)/uv pip compile -q setup.py --extra test --universal --python-version $(shell cat .python-version) \
 		--no-header --no-annotate --upgrade -o constraints.txt
 
 $(VENV)/.installed: setup.py constraints.txt
@@ -62,5 +62,5 @@ skypilot: .venv-skypilot/.ready
 
 .venv-skypilot/.ready:
 	$(PYTHON) -m venv .venv-skypilot
-	.venv-skypilot/bin/pip install -q --no-compile skypilot==0.14.3 pytest
+	.venv-skypilot/bin/pip install -q --no-compile skypilot==0.15.0 pytest
 	touch $@

@@ -96,6 +96,11 @@ def test_padding_neither_sways_the_decision_nor_changes(small):
     assert (look(padded, mask=mask)[~mask] == 114).all()
 
 
+def test_a_batch_gives_each_photo_what_it_gets_alone(small):
+    look, photos = Look.load(LOOK_V1), np.stack([small, small // 4])
+    np.testing.assert_allclose(look(photos), [look(photo) for photo in photos], atol=1)
+
+
 def test_a_letterboxed_photo_gets_the_pixels_that_it_gets_alone(small):
     look, bars = Look.load(LOOK_V1), ((6, 5), (12, 0))
     mask = np.pad(np.ones((16, 24), bool), bars)

@@ -105,6 +105,15 @@ def test_a_compressed_tiff_cut_short_is_refused(tmp_path, photo, compression):
         read_image(tmp_path / "a.tif")
 
 
+def test_a_tiff_whose_strip_ends_early_is_refused(tmp_path, photo):
+    path = save(tmp_path / "a.tif", photo, compression="lzw")
+    with tifffile.TiffFile(path, mode="r+") as file:
+        counts = file.pages[0].tags["StripByteCounts"]
+        counts.overwrite([count // 2 for count in counts.value])
+    with pytest.raises(UnreadableImage, match="damaged"):
+        read_image(path)
+
+
 def test_mid_grey_is_a_half_and_has_no_colour(tmp_path):
     found = describe(read_image(save(tmp_path / "a.png", np.full((9, 9), 32768, np.uint16))))
     assert found.median_luminance == pytest.approx(0.5, abs=1e-4)

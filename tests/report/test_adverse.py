@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 
+from cardie_jax.analysis.intervals import Estimate
 from cardie_jax.report.adverse import adverse_page
+from cardie_jax.report.formatting import interval
 from cardie_jax.robustness.results import Cell
 from tests.robustness.sweeps import sweep_of
 
@@ -16,6 +18,11 @@ def findings(right, conditions=(), clusters="all"):
     }
     tables = sweep_of(records, 32, clusters=clusters).tables({"net": "net"}, pd.DataFrame())
     return adverse_page(tables, []).findings
+
+
+def test_a_bound_just_below_zero_keeps_its_sign():
+    assert interval(Estimate(3.0, -0.04, 6.1), "+z.1f") == "+3.0 (−0.0 to +6.1)"
+    assert interval(Estimate(-0.01, -0.02, 0.0), "+z.1f") == "+0.0 (+0.0 to +0.0)"
 
 
 def test_a_clear_gain_is_named_although_a_larger_one_is_within_noise():

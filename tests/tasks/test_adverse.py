@@ -94,6 +94,14 @@ def network(tmp_path_factory):
     return {"weights": weights, "conditions": "dark", "enhancers": "equalize", "batch_size": 3}
 
 
+def test_a_single_cell_has_the_scores_that_it_has_in_a_sweep(folders, network):
+    alone = adverse(folders, **network | {"conditions": "none", "enhancers": ""}).sweep
+    among = adverse(folders, **network).sweep
+    ((cell, record),) = alone.records.items()
+    np.testing.assert_allclose(record["probability"], among.records[cell]["probability"], 1e-4)
+    assert len(set(record["probability"])) > network["batch_size"]
+
+
 @pytest.fixture
 def scored(monkeypatch):
     """The number of cells in each batch that is scored. Appending None interrupts the second."""

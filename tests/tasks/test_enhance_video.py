@@ -146,6 +146,12 @@ def test_other_pixel_formats_keep_their_colours(tmp_path, codec, pix_fmt):
     np.testing.assert_allclose(after.frames, before.frames, atol=2)
 
 
+def test_a_tag_that_is_not_utf_8_is_kept(tmp_path, photo):
+    source = save_video(tmp_path / "a.mp4", pan(photo, 2), tags={"title": "Our cafe"})
+    source.write_bytes(source.read_bytes().replace(b"Our cafe", b"Our caf\xe9"))
+    assert b"Our caf\xe9" in enhanced(source, Spy()).read_bytes()
+
+
 def test_tags_are_kept_unless_refused(tmp_path, photo):
     source = save_video(tmp_path / "a.mp4", pan(photo, 2), tags={"title": "Our holiday"})
     assert b"Our holiday" in enhanced(source, Spy()).read_bytes()
