@@ -7,8 +7,8 @@ The filter splits the photo into five bands of detail, from 1 to 16 pixels wide,
 all that is wider. It adds a share of each band back. Faint detail, strong detail and detail in the
 shadows have their own shares. So it can remove noise and JPEG's blocks, sharpen, and even out the
 light and raise local contrast as CLAHE does. It is linear in its controls, which lets a few hundred
-photos determine it. Beside the bands, one hidden layer retouches each 2×2 block from the 4×4 pixels
-around it, and learns which textures the model needs.
+photos determine it. Beside the bands, a hidden layer retouches each 2×2 block from the 4×4 pixels
+around it, and learns which textures the model needs. Two more do so at half and at quarter size.
 """
 
 import dataclasses
@@ -25,6 +25,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from cardie_jax.files.versioned import StoredFormat
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, to_float
 from cardie_jax.imaging.devices import full_precision, on_cpu, per_batch, repeat_edges, unfused
+from cardie_jax.imaging.sampling import shrink
 from cardie_jax.models.stem import halving_conv
 
 Batch = Float[Array, "batch h w 3"]
@@ -36,8 +37,10 @@ RETOUCH_WEIGHTS = "textures", "texture_bias", "retouch"
 
 _FORMAT = StoredFormat("look", version=1, maker="tune")
 _SPACINGS = 1, 2, 4, 8, 16
+_SHRINKINGS = 1, 2, 4
+_BLOCK = 2 * _SHRINKINGS[-1]
 _REACH = sum(_SPACINGS) + 1
-"""It is even, so that the patches of a large photo share their 2×2 blocks."""
+"""It is a multiple of `_BLOCK`, so that the patches of a large photo share their blocks."""
 _TOE = 0.03
 """The power curve is about linear below this level, so that it does not amplify black."""
 
@@ -68,7 +71,7 @@ class Look:
         for name, part in zip(("hidden", "textures"), jax.random.split(key), strict=True):
             if name in weights:
                 shape = weights[name].shape
-                weights[name] = jax.random.normal(part, shape) / np.sqrt(shape[0])
+                weights[name] = jax.random.normal(part, shape) / np.sqrt(shape[-2])
         return cls(weights | {"scale": weights["scale"] + 1}, size)
 
     @property
@@ -152,7 +155,8 @@ def main_moves(pointwise: bool) -> Float[np.ndarray, "moves controls"]:
 
 def _shapes(local: bool) -> dict[str, tuple[int, ...]]:
     controls = COLOR_CONTROLS + local * DETAIL_CONTROLS
-    retouch = (4 * 4 * 3, _TEXTURES), (_TEXTURES,), (_TEXTURES, 2 * 2 * 3)
+    layer = (4 * 4 * 3, _TEXTURES), (_TEXTURES,), (_TEXTURES, 2 * 2 * 3)
+    retouch = [(len(_SHRINKINGS), *shape) for shape in layer]
     return dict(zip(RETOUCH_WEIGHTS * local, retouch, strict=False)) | {
         "centre": (STATISTICS,),
         "scale": (STATISTICS,),
@@ -251,21 +255,36 @@ def _filter(planes: list[Plane], controls: list[Array], middle: Array) -> list[P
     return [red + detail + reds, green + detail - reds - blues, blue + detail + blues]
 
 
-@full_precision
 def _retouching(images: Batch, weights: dict[str, Any]) -> Batch:
+    """The sum of the `_block_changes` of the photo at its full, half and quarter size."""
+    _, height, width, _ = images.shape
+    margin = _BLOCK // 2
+    sides = [(margin, _BLOCK * -(-side // _BLOCK) + margin - side) for side in (height, width)]
+    view, changes = jnp.pad(images, ((0, 0), *sides, (0, 0)), "edge"), []
+    for scale, factor in enumerate(_SHRINKINGS):
+        spare = margin // factor - 1
+        inner = view[:, spare:-spare, spare:-spare] if spare else view
+        change = _block_changes(inner, *(weights[name][scale] for name in RETOUCH_WEIGHTS))
+        changes.append(change.repeat(factor, axis=1).repeat(factor, axis=2))
+        view = shrink(view, 2)
+    return sum(changes[1:], changes[0])[:, :height, :width]
+
+
+@full_precision
+def _block_changes(
+    padded: Float[Array, "batch h+2 w+2 3"], kernel: Array, bias: Array, retouch: Array
+) -> Batch:
     """A small change to each 2×2 block, from the square roots of the 4×4 pixels around it."""
-    batch, height, width, _ = images.shape
-    rows, columns = -(-height // 2), -(-width // 2)
-    margins = (0, 0), (1, 2 * rows + 1 - height), (1, 2 * columns + 1 - width), (0, 0)
-    roots = jnp.sqrt(jnp.maximum(jnp.pad(images, margins, "edge"), 0) + 0.01) - 0.33
+    roots = jnp.sqrt(jnp.maximum(padded, 0) + 0.01) - 0.33
     # Faint textures would be lost beside the mean colour, so that counts only a tenth.
-    kernel = weights["textures"].reshape(16, 3, _TEXTURES)
+    kernel = kernel.reshape(16, 3, _TEXTURES)
     kernel = 20 * (kernel - 0.9 * kernel.mean(axis=0)).reshape(4, 4, 3, _TEXTURES)
     layout = "NHWC", "HWIO", "NHWC"
     textures = halving_conv(roots, kernel, (2, 2), [(0, 0)] * 2, dimension_numbers=layout)
-    changes = jnp.tanh(textures + weights["texture_bias"]) @ (0.02 * weights["retouch"])
+    changes = jnp.tanh(textures + bias) @ (0.02 * retouch)
+    batch, rows, columns, _ = changes.shape
     changes = changes.reshape(batch, rows, columns, 2, 6).swapaxes(2, 3)
-    return changes.reshape(batch, 2 * rows, 2 * columns, 3)[:, :height, :width]
+    return changes.reshape(batch, 2 * rows, 2 * columns, 3)
 
 
 def _blurs(plane: Plane, spacings: tuple[int, ...]) -> list[Plane]:

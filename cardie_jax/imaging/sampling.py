@@ -2,10 +2,11 @@
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 from numpy.typing import DTypeLike
 
 from cardie_jax.imaging.color import AnyArray, ArrayT
@@ -90,6 +91,16 @@ _fixed_positions = functools.lru_cache(maxsize=256)(sample_positions)
 def centres(length: int, count: int) -> Int[np.ndarray, " count"]:
     """The middle index of each of `count` equal parts of `length`."""
     return (2 * np.arange(count) + 1) * length // (2 * count)
+
+
+def shrink(images: Shaped[Array, "batch h w 3"], factor: int) -> Float[Array, "batch y x 3"]:
+    """The means of squares of pixels. Sums of slices are far quicker than a reduction."""
+    rows = functools.reduce(
+        operator.add, [images[:, k::factor].astype("f4") for k in range(factor)]
+    )
+    return (
+        functools.reduce(operator.add, [rows[:, :, k::factor] for k in range(factor)]) / factor**2
+    )
 
 
 def bucket(length: int, smallest: int = 256) -> int:

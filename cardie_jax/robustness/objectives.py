@@ -20,8 +20,9 @@ from cardie_jax.imaging.operators.conditions import ORIGINAL, truncate
 from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.robustness.recognisers import Recogniser
 
-_CROP = 0.7
-"""A built-in detector learns from this share of each side of its frame, at half of the cost."""
+_CROP = 0.5
+"""A built-in detector learns from this share of each side of its frame. For the same time, many
+small crops teach more than a few large ones."""
 _VISIBLE = 0.4
 """An object of which a crop shows less is neither wanted nor a false alarm."""
 _MOST_BOXES = 64

@@ -31,7 +31,9 @@ from cardie_jax.robustness.sweeping import score_grid
 
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 600
 _MOST_UNCROPPED_STEPS = 250
-"""A user's detector takes whole frames, whose gradient costs twice a crop's."""
+"""A user's detector takes whole frames, whose gradient costs four times a crop's."""
+_CROPPED_PACE = 1.6
+"""A fit on crops takes this many times the steps, since each shows only a part of a photo."""
 _SETTLING_STEPS = 200
 """The steps that a look's shared controls need, however few the photos are."""
 _SAMPLES = 64
@@ -149,12 +151,12 @@ def _paced(remedy: Remedy, grid: Grid, photos: int) -> tuple[Remedy, int]:
     model = next(iter(grid.models.values()))
     in_passes = _PASSES * photos * len(grid.conditions) // STEP_EXAMPLES
     steps = int(np.clip(in_passes, _FEWEST_STEPS, _MOST_STEPS))
-    if not isinstance(remedy, LookRemedy):
-        return remedy, steps
-    if in_passes < _SETTLING_STEPS and not _rehearses(remedy, grid):
-        return remedy.restrained((in_passes / _SETTLING_STEPS) ** 2), _SETTLING_STEPS
-    uncropped = remedy.has_gradients and model.suppression and not model.network
-    return remedy, min(steps, _MOST_UNCROPPED_STEPS) if uncropped else steps
+    if isinstance(remedy, LookRemedy):
+        if remedy.has_gradients and model.suppression and not model.network:
+            steps = min(steps, _MOST_UNCROPPED_STEPS)
+        if in_passes < _SETTLING_STEPS and not _rehearses(remedy, grid):
+            remedy, steps = remedy.restrained((in_passes / _SETTLING_STEPS) ** 2), _SETTLING_STEPS
+    return remedy, round(_CROPPED_PACE * steps) if model.suppression and model.network else steps
 
 
 def _rehearses(remedy: Remedy, grid: Grid) -> bool:

@@ -60,18 +60,22 @@ def test_the_widest_band_evens_out_the_light_and_keeps_the_detail():
     assert np.ptp(row - stripes[40:-40]) < 0.3 * np.ptp(image[4, 40:-40, 0] - stripes[40:-40])
 
 
-def test_each_block_is_retouched_from_the_pixels_around_it(small, rng):
-    image, retouch = 0.3 + 0.4 * small[:7, :9] / np.float32(255), rng.normal(0, 0.1, (16, 12))
+@pytest.mark.parametrize(("scale", "step"), [(0, 1), (1, 2), (2, 4)])
+def test_each_block_is_retouched_from_the_pixels_around_it(small, rng, scale, step):
+    image, retouch = 0.3 + 0.4 * small[:11, :19] / np.float32(255), np.zeros((3, 16, 12))
+    retouch[scale] = rng.normal(0, 0.1, (16, 12))
     look = dataclasses.replace(IDENTITY, weights=IDENTITY.weights | {"retouch": retouch})
-    kernel = np.reshape(look.weights["textures"], (16, 3, 16))
+    kernel = np.reshape(look.weights["textures"][scale], (16, 3, 16))
     kernel = 20 * (kernel - 0.9 * kernel.mean(0)).reshape(48, 16)
-    roots = np.pad(np.sqrt(image + 0.01) - 0.33, ((1, 2), (1, 2), (0, 0)), "edge")
-    changes = np.zeros((8, 10, 3))
-    for y, x in itertools.product(range(0, 7, 2), range(0, 9, 2)):
-        textures = np.tanh(roots[y : y + 4, x : x + 4].ravel() @ kernel)
-        changes[y : y + 2, x : x + 2] = 0.02 * (textures @ retouch).reshape(2, 2, 3)
+    padded = np.pad(image, ((step, 12), (step, 12), (0, 0)), "edge")
+    changes = np.zeros((16, 24, 3))
+    for y, x in itertools.product(range(0, 11, 2 * step), range(0, 19, 2 * step)):
+        around = padded[y : y + 4 * step, x : x + 4 * step].reshape(4, step, 4, step, 3)
+        textures = np.tanh((np.sqrt(around.mean((1, 3)) + 0.01) - 0.33).ravel() @ kernel)
+        block = 0.02 * (textures @ retouch[scale]).reshape(2, 2, 3)
+        changes[y : y + 2 * step, x : x + 2 * step] = np.kron(block, np.ones((step, step, 1)))
     assert np.abs(changes).mean() > 1e-3
-    np.testing.assert_allclose(look(image), image + changes[:7, :9], atol=1e-5)
+    np.testing.assert_allclose(look(image), image + changes[:11, :19], atol=1e-5)
 
 
 def test_stretching_undoes_a_veil_of_any_thickness(small):
@@ -102,7 +106,7 @@ def test_a_batch_gives_each_photo_what_it_gets_alone(small):
 
 
 def test_a_letterboxed_photo_gets_the_pixels_that_it_gets_alone(small):
-    look, bars = Look.load(LOOK_V1), ((6, 5), (12, 0))
+    look, bars = Look.load(LOOK_V1), ((24, 5), (24, 0))  # Blocks and samples stay in place.
     mask = np.pad(np.ones((16, 24), bool), bars)
     framed = look(np.pad(small, (*bars, (0, 0)), constant_values=255), mask=mask)
     np.testing.assert_allclose(framed[mask].reshape(small.shape), look(small), atol=1)

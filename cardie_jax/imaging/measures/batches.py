@@ -16,7 +16,7 @@ from cardie_jax.imaging.measures.descriptors import describe, luminance_levels
 from cardie_jax.imaging.measures.features import sample_features
 from cardie_jax.imaging.measures.metrics import psnr
 from cardie_jax.imaging.measures.naka_rushton import Fit, fit_naka_rushton
-from cardie_jax.imaging.sampling import GRID, pick_grid
+from cardie_jax.imaging.sampling import GRID, pick_grid, shrink
 
 FIT_SIDE = 64
 """Fits and the input PSNR see a regular choice of this many pixels along each side."""
@@ -60,18 +60,12 @@ _features = unsplit_jit(sample_features)
 @unsplit_jit
 def _side(samples: Array) -> Side:
     grids = jax.lax.optimization_barrier(to_uint16(samples[:, :GRID, :GRID]))
-    halves = jax.lax.optimization_barrier(_shrink(grids, 2))
+    halves = jax.lax.optimization_barrier(shrink(grids, 2))
     previews = (halves / 257 + 0.5).astype(jnp.uint8)
-    return Side(grids, luminance_levels(grids), previews, _shrink(halves, 4) / 65535)
+    return Side(grids, luminance_levels(grids), previews, shrink(halves, 4) / 65535)
 
 
 @functools.partial(unsplit_jit, static_argnums=2)
 def _compare(before: Side, after: Side, side: int) -> tuple[Fit, Float[Array, " batch"]]:
     lights = (pick_grid(s.levels[..., None], side).reshape(-1, side**2) for s in (before, after))
     return fit_naka_rushton(*lights), psnr(*(pick_grid(s.grids, FIT_SIDE) for s in (before, after)))
-
-
-def _shrink(images: Shaped[Array, "batch h w 3"], factor: int) -> Float[Array, "batch y x 3"]:
-    """The means of squares of pixels. Sums of slices are far quicker than a reduction."""
-    rows = functools.reduce(jnp.add, [images[:, k::factor].astype("f4") for k in range(factor)])
-    return functools.reduce(jnp.add, [rows[:, :, k::factor] for k in range(factor)]) / factor**2
