@@ -42,7 +42,9 @@ def fits() -> Iterator[Row]:
         doubles = before.astype(float), after.astype(float)
         ours = time_call(lambda x=before, y=after: cardie.fit_naka_rushton(x, y))
         with np.errstate(all="ignore"):
-            theirs = time_call(lambda doubles=doubles: list(map(plain_audit.fit, *doubles)), 1)
+            theirs = time_call(
+                lambda doubles=doubles: list(map(plain_audit.fit, *doubles, strict=True)), 1
+            )
         yield Row(
             f"{count:,} Naka–Rushton fits of {side**2:,} pixels",
             "`curve_fit`",

@@ -30,7 +30,7 @@ class Timing(NamedTuple):
     """How much longer the first call took."""
     peak_gb: float | None = None
 
-    def per(self, count: int) -> "Timing":
+    def per(self, count: int) -> Timing:
         """The time of one of the `count` things that the call did."""
         return self._replace(best=self.best / count)
 

@@ -107,7 +107,7 @@ def _count_gpus() -> int:
         return sum(name not in ("", "-1") for name in visible.split(","))
     try:
         listed = subprocess.check_output(["nvidia-smi", "--list-gpus"], text=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return 0
     return sum(line.startswith("GPU ") for line in listed.splitlines())
 

@@ -58,7 +58,7 @@ class Matches:
     def __init__(self, truths: Sequence[Objects], found: Sequence[Found]) -> None:
         scores, classes = (np.concatenate([f[field] for f in found]) for field in (1, 2))
         images = np.repeat(np.arange(len(found)), [len(f.scores) for f in found])
-        outcomes = np.concatenate(list(map(_match, truths, found)), axis=1)
+        outcomes = np.concatenate(list(map(_match, truths, found, strict=True)), axis=1)
         order, wanted = np.argsort(-scores, kind="stable"), [t.classes[~t.crowd] for t in truths]
         owners = np.repeat(np.arange(len(truths)), list(map(len, wanted)))
         labels = np.concatenate(wanted)

@@ -14,7 +14,7 @@ class Estimate(NamedTuple):
     high: float | None
 
     @classmethod
-    def from_table(cls, mean: float, low: float, high: float) -> "Estimate":
+    def from_table(cls, mean: float, low: float, high: float) -> Estimate:
         """From a table's cells, in which a missing end is NaN."""
         return cls(mean, None, None) if np.isnan(low) else cls(mean, low, high)
 

@@ -28,12 +28,12 @@ class Hits(NamedTuple):
     weight: Float[np.ndarray, " m"]
     """The log of how many times closer the two are than is usual for such patches."""
 
-    def merge(self, other: "Hits") -> "Hits":
+    def merge(self, other: Hits) -> Hits:
         """The hits of both, each pair once, with the weight that it has here if any."""
         both = Hits(*map(np.concatenate, zip(self, other, strict=True)))
         return both.take(np.unique(both.p.astype(int) << 32 | both.q, return_index=True)[1])
 
-    def take(self, rows: np.ndarray) -> "Hits":
+    def take(self, rows: np.ndarray) -> Hits:
         """Some of the hits."""
         return Hits(*(field[rows] for field in self))
 

@@ -87,7 +87,7 @@ class Plan(NamedTuple):
         """The values that each example of a batch carries."""
         return {"weight": self.weight, "group": self.group}
 
-    def as_weights(self) -> "Plan":
+    def as_weights(self) -> Plan:
         """The plan with repeats turned into weights, which gives the same expected gradient."""
         trained, shares = self.repeats > 0, self.repeats * self.weight
         weight = (shares / shares[trained].mean()).astype(np.float32)
@@ -113,7 +113,7 @@ class Strategy(NamedTuple):
     strength: float = 0.0
 
     @classmethod
-    def parse(cls, text: str) -> "Strategy":
+    def parse(cls, text: str) -> Strategy:
         """Reads `none`, `random`, `RULE[:STRENGTH][@GROUPING]`, or a grouping to repeat.
 
         Example:

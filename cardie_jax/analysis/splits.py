@@ -9,7 +9,7 @@ from cardie_jax.analysis.scenes import scene_folds
 
 TRAIN, VALIDATION, TEST, UNUSED = "train", "validation", "test", "unused"
 
-Parts = Shaped[np.ndarray, " n"]
+type Parts = Shaped[np.ndarray, " n"]
 """The name of each image's part."""
 
 

@@ -11,7 +11,7 @@ from cardie_jax.errors import require
 from cardie_jax.imaging.color import ArrayT
 from cardie_jax.imaging.measures.features import FEATURES
 
-Merit = Callable[[Float[np.ndarray, "*batch k"]], Float[np.ndarray, "*batch"]]
+type Merit = Callable[[Float[np.ndarray, "*batch k"]], Float[np.ndarray, "*batch"]]
 """A leaf's score, from the sum of its images' statistics."""
 
 _CUTS = 64

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt16
 from cardie_jax.analysis.intervals import Estimate, mean_interval
 from cardie_jax.analysis.scenes import scene_folds
 
-Refit = Callable[[Bool[np.ndarray, " n"]], np.ndarray]
+type Refit = Callable[[Bool[np.ndarray, " n"]], np.ndarray]
 """Gives every pair's group, fitted only on the targets of the pairs marked True."""
 type PixelPairs = UInt16[np.ndarray, "n 2 p 3"]
 """The same `p` pixels of each pair's input and target."""

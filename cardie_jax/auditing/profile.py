@@ -133,12 +133,12 @@ class Profile:
         return {**_FORMAT.header, **dataclasses.asdict(self)}
 
     @classmethod
-    def load(cls, path: str | Path) -> "Profile":
+    def load(cls, path: str | Path) -> Profile:
         """Reads a profile.json, or the one in an audit's workdir."""
         return _FORMAT.load(path, cls._from_json)
 
     @classmethod
-    def _from_json(cls, saved: dict[str, Any], path: Path) -> "Profile":
+    def _from_json(cls, saved: dict[str, Any], path: Path) -> Profile:
         fields = saved["settings"]
         nested = {"hue": HueRule(**fields["hue"]), "search": Search(**fields["search"])}
         settings = ProfileSettings(**fields | nested)

@@ -47,7 +47,7 @@ class Sample(NamedTuple):
         return self.pixels[:GRID, :GRID]
 
 
-Fetch = Callable[[Iterable[str]], list[Sample]]
+type Fetch = Callable[[Iterable[str]], list[Sample]]
 """Gives the samples of images by name."""
 
 
@@ -84,7 +84,7 @@ def read_sample(source: Source, name: str) -> Sample:
 
 BATCH = 32
 
-Shard = dict[str, np.ndarray]
+type Shard = dict[str, np.ndarray]
 """Measures with a row for each image, the sums for the mean image, and sheets of previews."""
 
 

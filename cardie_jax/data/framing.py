@@ -32,7 +32,7 @@ class Framed(NamedTuple):
     """False on a letterbox's padding and on a photo's own black bars; None if there are none."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Framed"]) -> "Framed":
+    def joined(cls, parts: Sequence[Framed]) -> Framed:
         """Several batches as one."""
         pixels, windows, masks = zip(*parts, strict=True)
         whole = all(mask is None for mask in masks)

@@ -190,7 +190,7 @@ def _difference(first: str, second: str) -> str:
     """The words by which two names differ, as tags; empty if they differ in a number."""
     words = [_WORDS.findall(first), _WORDS.findall(second)]
     for _ in ("from the start", "from the end"):
-        shared = sum(takewhile(bool, map(operator.eq, *words)))
+        shared = sum(takewhile(bool, map(operator.eq, *words, strict=False)))
         words = [side[shared:][::-1] for side in words]
     tags = ":".join("".join(side) for side in words)
     return "" if tags == ":" or tags.count(":") > 1 or re.search(r"\d", tags) else tags

@@ -99,7 +99,7 @@ class TiledSet(ImageSet):
         return any(max(self.size(index)) >= 2 * OVERVIEW_SIDE for index in range(len(self)))
 
     @functools.cached_property
-    def _overviews(self) -> "TiledSet":
+    def _overviews(self) -> TiledSet:
         return TiledSet(self._folder, self._index, overview=True)
 
     def _read(self, index: int) -> Views:
@@ -119,7 +119,7 @@ class TiledSet(ImageSet):
 class RecordSet(ImageSet):
     """A tensorflow-datasets set. `features` names the feature that holds each side."""
 
-    def __init__(self, builder: "DatasetBuilder", features: dict[str, str]) -> None:
+    def __init__(self, builder: DatasetBuilder, features: dict[str, str]) -> None:
         info, self._features = builder.info, features
         self._sources = {str(split): builder.as_data_source(split) for split in info.splits}
         if info.name == _RECORDS_NAME:
@@ -187,7 +187,7 @@ def _open_prepared(settings: DatasetSettings) -> ImageSet:
     return RecordSet(builder, features)
 
 
-def prepared_builder(settings: DatasetSettings) -> "DatasetBuilder":
+def prepared_builder(settings: DatasetSettings) -> DatasetBuilder:
     """Finds a prepared set by its folder or name. tfds is never asked to download one."""
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import read_only_builder

@@ -23,7 +23,7 @@ from cardie_jax.files.stored_image import UnreadableImage
 from cardie_jax.harness.settings import path_field
 from cardie_jax.imaging.picture import picture_mask
 
-Videos = Literal["skipped", "files", "frames"]
+type Videos = Literal["skipped", "files", "frames"]
 """Whether a source skips its videos, names their files, or names frames sampled from them."""
 
 _HELD_SAMPLES = 4000

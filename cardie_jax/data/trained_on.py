@@ -63,7 +63,7 @@ def _files_of(seen: Collection[str], config: Mapping[str, Any]) -> list[Path]:
     try:
         entries = LAYOUTS[settings.dataset](settings).entries if seen else {}
         return [entries[name].input or entries[name].target for name in seen]
-    except (KeyError, UserError):
+    except KeyError, UserError:
         return []
 
 

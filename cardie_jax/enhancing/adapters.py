@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import math
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -17,6 +16,7 @@ from cardie_jax.enhancing.look import Look
 from cardie_jax.enhancing.onnx_runtime import OnnxImageModel
 from cardie_jax.enhancing.router import Router
 from cardie_jax.errors import require
+from cardie_jax.harness.signatures import signature
 from cardie_jax.imaging.color import AnyArray, Images, Mask, from_float, look_up, to_float, white
 from cardie_jax.imaging.devices import full_precision, unfused
 from cardie_jax.imaging.measures.features import sample_features
@@ -228,7 +228,7 @@ class FunctionOperator(Operator):
     ) -> None:
         super().__init__(name, fingerprint)
         self._function, self._seed, self._limit = function, seed, limit
-        parameters = inspect.signature(function).parameters
+        parameters = signature(function).parameters
         self._takes_keys, self._takes_mask = "keys" in parameters, "mask" in parameters
         if not self._takes_keys:
             self.graph = lambda images: function(convert(images, np.uint8))

@@ -31,7 +31,7 @@ _LIGHT_DRIFT = 0.25
 _ROUTER_SLOWNESS = 5
 """A router's choice can change a picture by a hundred levels, so its weights follow more slowly."""
 
-_Job = tuple[Frame, Callable[[], np.ndarray], Decision]
+type _Job = tuple[Frame, Callable[[], np.ndarray], Decision]
 
 
 def enhance_clip(

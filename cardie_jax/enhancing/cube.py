@@ -67,7 +67,7 @@ class Cube(Enhancer):
         return summary.hexdigest()
 
     @classmethod
-    def load(cls, path: str | Path) -> "Cube":
+    def load(cls, path: str | Path) -> Cube:
         """Reads a file with a 1D table, a 3D table, or the first followed by the second."""
         require((path := as_path(path)).is_file(), f"There is no file {path}.")
         require(path.stat().st_size <= _MAX_BYTES, f"{path} is larger than any .cube file can be.")
@@ -77,7 +77,7 @@ class Cube(Enhancer):
             raise UserError(f"{path} is no usable .cube file: {error}") from error
 
     @classmethod
-    def fit(cls, mapping: Callable[[Colors], Colors], side: int) -> "Cube":
+    def fit(cls, mapping: Callable[[Colors], Colors], side: int) -> Cube:
         """A lattice of `side`³ nodes for a mapping of colours in [0, 1].
 
         The nodes sample the mapping. An enhancement bends most within the darkest cells, so the

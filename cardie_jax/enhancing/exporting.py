@@ -17,7 +17,7 @@ from cardie_jax.imaging.color import white
 from cardie_jax.imaging.devices import arranged_for_export, full_precision
 from cardie_jax.imaging.sampling import centres
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 
 CUBE_SIDES = 33, 65, 129
 """The lattices that are tried in turn. Most hardware takes the first two."""

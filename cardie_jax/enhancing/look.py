@@ -28,8 +28,8 @@ from cardie_jax.imaging.devices import full_precision, on_cpu, per_batch, repeat
 from cardie_jax.imaging.sampling import shrink
 from cardie_jax.models.stem import halving_conv
 
-Batch = Float[Array, "batch h w 3"]
-Plane = Float[Array, "batch h w"]
+type Batch = Float[Array, "batch h w 3"]
+type Plane = Float[Array, "batch h w"]
 
 COLOR_CONTROLS, DETAIL_CONTROLS = 10, 21
 STATISTICS, _HIDDEN, _TEXTURES = 13, 16, 16
@@ -65,7 +65,7 @@ class Look:
     size: tuple[int, int] = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def identity(cls, key: PRNGKeyArray, size: tuple[int, int], local: bool = True) -> "Look":
+    def identity(cls, key: PRNGKeyArray, size: tuple[int, int], local: bool = True) -> Look:
         """A look that changes nothing, with or without the filter, ready to be fitted."""
         weights = {name: jnp.zeros(shape) for name, shape in _shapes(local).items()}
         for name, part in zip(("hidden", "textures"), jax.random.split(key), strict=True):
@@ -126,12 +126,12 @@ class Look:
         return {**_FORMAT.header, "size": list(self.size), "weights": weights}
 
     @classmethod
-    def load(cls, path: str | Path) -> "Look":
+    def load(cls, path: str | Path) -> Look:
         """Reads a look.json, or the one in a workdir of `tune`."""
         return _FORMAT.load(path, cls._from_json)
 
     @classmethod
-    def _from_json(cls, saved: dict[str, Any], path: Path) -> "Look":
+    def _from_json(cls, saved: dict[str, Any], path: Path) -> Look:
         height, width = map(int, saved["size"])
         shapes = _shapes(local=len(saved["weights"]["bias"]) > COLOR_CONTROLS)
         weights = {

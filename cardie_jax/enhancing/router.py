@@ -1,7 +1,6 @@
 """A readable rule from an image's features to an enhancer."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from cardie_jax.analysis.intervals import mean_interval
 from cardie_jax.analysis.tree import Leaf, grow_tree, leaf_index
 from cardie_jax.errors import UserError, require, require_choice
 from cardie_jax.files.versioned import StoredFormat
+from cardie_jax.harness.signatures import signature
 from cardie_jax.imaging.color import ArrayT, Images, Mask, from_float, to_float
 from cardie_jax.imaging.devices import map_batch
 from cardie_jax.imaging.measures.features import features
@@ -48,7 +48,7 @@ class Router:
     others: Mapping[str, str | Callable] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def unchanging(cls) -> "Router":
+    def unchanging(cls) -> Router:
         """The router with the one rule `none`."""
         return cls([Leaf({}, {})], [NONE])
 
@@ -92,7 +92,7 @@ class Router:
                     f"This router uses {function}: apply it with enhance, or give Router.load a "
                     f"function for {name!r} in enhancers."
                 )
-            options = {"mask": mask} if "mask" in inspect.signature(function).parameters else {}
+            options = {"mask": mask} if "mask" in signature(function).parameters else {}
             levels = from_float(to_float(images), jnp.uint8) if name in self.others else images
             results.append(from_float(to_float(function(levels, **options)), images.dtype))
         result = jnp.select([choices == index for index in range(len(results))], results)
@@ -108,12 +108,12 @@ class Router:
         return {**_FORMAT.header, "rules": rules} | ({"operators": others} if others else {})
 
     @classmethod
-    def load(cls, path: str | Path, enhancers: Mapping[str, Callable] | None = None) -> "Router":
+    def load(cls, path: str | Path, enhancers: Mapping[str, Callable] | None = None) -> Router:
         """Reads a router.json, or the one in a workdir, with any functions that it uses."""
         return _FORMAT.load(path, lambda saved, path: cls._from_json(saved, path, enhancers or {}))
 
     @classmethod
-    def _from_json(cls, saved: dict[str, Any], path: Path, own: Mapping[str, Callable]) -> "Router":
+    def _from_json(cls, saved: dict[str, Any], path: Path, own: Mapping[str, Callable]) -> Router:
         require(saved["rules"], f"{path} has no rules: run route again.")
         others = {name: own.get(name, entry) for name, entry in saved.get("operators", {}).items()}
         for name, entry in others.items():

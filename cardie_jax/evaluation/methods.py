@@ -22,7 +22,7 @@ INPUTS_METHOD = "inputs"
 """The name under which the inputs themselves are scored."""
 _VOTERS = 64
 
-_Affix = tuple[str, str]
+type _Affix = tuple[str, str]
 """The text before and after an image's name in the name of its result."""
 
 
@@ -36,7 +36,7 @@ class Method:
     folder: Path | None = None
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The path below `folder` of each input's result."""
-    operator: "Operator | None" = None
+    operator: Operator | None = None
 
 
 def open_methods(
@@ -68,7 +68,7 @@ def open_methods(
     return methods
 
 
-def _operator(entry: Any, network: Any) -> "Operator":
+def _operator(entry: Any, network: Any) -> Operator:
     from cardie_jax.enhancing.operators import is_built_in, load_operator
 
     if isinstance(entry, str | Path) and not is_built_in(str(entry)):

@@ -106,7 +106,7 @@ def _score_photo(
 def _sample(photo: Photo, target: Image | None) -> Sample:
     """The pixels that give clusters and scenes. A target is picked at its input's size."""
     if target is not None and target.shape != photo.pixels.shape:
-        target = take_pixels(target, *map(centres, target.shape[:2], photo.size))
+        target = take_pixels(target, *map(centres, target.shape[:2], photo.size, strict=True))
     return sample_of(photo.pixels, target, photo.mask)
 
 

@@ -35,7 +35,7 @@ from cardie_jax.files.tables import join_rows, read_table
 from cardie_jax.harness.settings import Settings, group, path_field
 from cardie_jax.wording import count
 
-ViewReader = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
+type ViewReader = Callable[[int], Sequence[Shaped[np.ndarray, "h w 3"]]]
 """Gives an image by its index, followed by its target if it has one."""
 
 RULES = 2

@@ -131,7 +131,7 @@ def _is_animated(name: str, data: bytes) -> bool:
 def _explaining_damage(name: str) -> Iterator[None]:
     try:
         yield
-    except (UnreadableImage, MemoryError):
+    except UnreadableImage, MemoryError:
         raise
     except Exception as error:  # Each library has its own exceptions for a damaged file.
         raise UnreadableImage(

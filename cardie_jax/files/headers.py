@@ -92,7 +92,7 @@ class Directory:
         fields = {n: tag for n, tag in self.tags.items() if n not in children}
         return {**fields, **{n: child.tree(n) for n, child in children.items() if child}}
 
-    def chain(self) -> Iterator["Directory"]:
+    def chain(self) -> Iterator[Directory]:
         """This directory and those that follow it, each once."""
         directory, seen = self, {0}
         while True:

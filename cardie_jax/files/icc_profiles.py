@@ -11,9 +11,9 @@ from jaxtyping import Float
 
 from cardie_jax.imaging.color import linear_to_srgb
 
-Chromaticities = tuple[float, ...]
+type Chromaticities = tuple[float, ...]
 """CIE x and y of white, red, green and blue."""
-Curve = tuple[float, float, float, float, float]
+type Curve = tuple[float, float, float, float, float]
 """g, a, b, c and d of ICC's curve from a value v to light: (av + b)ᵍ from d up, and cv below."""
 
 _D65 = 0.3127, 0.3290

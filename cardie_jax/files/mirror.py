@@ -32,7 +32,7 @@ _UNFINISHED = re.compile(r"(^|/)(\.[^/]*)?\.partial(/|$)|orbax-checkpoint-tmp")
 _UNSAVED = ".unsaved.partial"
 """Marks a copy that may be ahead of object storage, and holds the manifests it has seen there."""
 
-Versions = dict[str, list[int]]
+type Versions = dict[str, list[int]]
 """The size and modification time of each file, by its path below the folder."""
 
 

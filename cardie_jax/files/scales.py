@@ -17,7 +17,7 @@ from cardie_jax.files.decoders import decode, is_deep, read_bytes
 from cardie_jax.files.icc_profiles import output_profile
 from cardie_jax.files.stored_image import Stored, UnreadableImage
 
-Files = tuple[Path, Sequence[str]]
+type Files = tuple[Path, Sequence[str]]
 """A folder, and the paths of images below it."""
 
 _USUAL_WHITES = (255, 1023, 4095, 16383, 65535)

@@ -226,7 +226,7 @@ def _titled(cells: pd.DataFrame, titles: list[str], path: Path) -> pd.DataFrame:
 
 
 # The folders and stem with which a path ends, and its exact file name or "".
-_Ending = tuple[tuple[str, ...], str]
+type _Ending = tuple[tuple[str, ...], str]
 _SPLIT_FOLDER = re.compile(r"(train|val|test)(ing|id|idation)?[\d_-]*")
 
 

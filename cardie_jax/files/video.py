@@ -39,7 +39,7 @@ _converters = threading.local()
 class Frame(NamedTuple):
     """A decoded frame, still in the file's own pixel format."""
 
-    stored: "VideoFrame"
+    stored: VideoFrame
     number: int
     seconds: float
     starts_shot: bool
@@ -105,7 +105,7 @@ class Clip:
             check_size(stream.cctx.width, stream.cctx.height)
             yield stream
 
-    def pixels(self, stored: "VideoFrame") -> Shaped[np.ndarray, "h w 3"]:
+    def pixels(self, stored: VideoFrame) -> Shaped[np.ndarray, "h w 3"]:
         """A frame as upright RGB: uint8, or uint16 if the clip has more than 8 bits."""
         coding = coding_of(stored.format, self.matrix, stored.color_range)
         if coding and (stored.width, stored.height) == self.size:
@@ -114,19 +114,19 @@ class Clip:
             rgb = self._to_rgb(stored, "rgb24" if self.depth <= 8 else DEEP_RGB, self.size)
         return np.rot90(rgb, self.turns)
 
-    def _to_rgb(self, stored: "VideoFrame", kind: str, size: tuple[int, int]) -> np.ndarray:
+    def _to_rgb(self, stored: VideoFrame, kind: str, size: tuple[int, int]) -> np.ndarray:
         stored.colorspace = self.matrix
         with _explaining_damage():
             return reformat(stored, kind, size).to_ndarray()
 
-    def first_frame(self) -> "VideoFrame":
+    def first_frame(self) -> VideoFrame:
         """The frame whose pixel format, colour tags and rotation stand for the clip's."""
         with self.open() as stream, _explaining_damage():
             for stored in stream.container.decode(stream):
                 return stored
         raise UnreadableImage(_CUT_SHORT)
 
-    def frame_at(self, pts: int) -> "VideoFrame":
+    def frame_at(self, pts: int) -> VideoFrame:
         """The first frame from this timestamp on."""
         with self.open() as stream, _explaining_damage():
             stream.container.seek(pts, stream=stream)
@@ -157,7 +157,7 @@ class Clip:
         return common_box(probes or [self.pixels(self.first_frame())])
 
     def frames(
-        self, stream: "VideoStream", other_packet: Callable[["Packet"], None] | None = None
+        self, stream: VideoStream, other_packet: Callable[[Packet], None] | None = None
     ) -> Iterator[Frame]:
         """Each frame of the open stream, with rising timestamps.
 
@@ -174,7 +174,7 @@ class Clip:
             yield Frame(stored, number, float(last * tick), *changes.follow(thumbnail))
 
 
-def frame_rate(stream: "VideoStream") -> Fraction:
+def frame_rate(stream: VideoStream) -> Fraction:
     """The mean number of frames in a second."""
     rate = stream.average_rate or stream.guessed_rate or 25
     return Fraction(rate.numerator, rate.denominator)
@@ -185,9 +185,7 @@ def duration(stream: Any) -> float:
     return (stream.container.duration or 0) / 1e6
 
 
-def _decoded(
-    stream: Any, other_packet: Callable[["Packet"], None] | None
-) -> Iterator["VideoFrame"]:
+def _decoded(stream: Any, other_packet: Callable[[Packet], None] | None) -> Iterator[VideoFrame]:
     """FFmpeg ends a cut-off file quietly, so it must have its header's frames, or its duration."""
     end, count = 0.0, 0
     for packet, decoded in _packets(stream):
@@ -205,14 +203,14 @@ def _decoded(
         raise UnreadableImage(_CUT_SHORT)
 
 
-def _packets(stream: Any) -> Iterator[tuple[Any, list["VideoFrame"]]]:
+def _packets(stream: Any) -> Iterator[tuple[Any, list[VideoFrame]]]:
     stream.cctx.thread_type = "AUTO"
     with _explaining_damage():
         for packet in stream.container.demux():
             yield packet, stream.decode(packet) if packet.stream.index == stream.index else []
 
 
-def reformat(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: Any) -> "VideoFrame":
+def reformat(frame: VideoFrame, kind: str, size: tuple[int, int], **options: Any) -> VideoFrame:
     """A frame in the pixel format `kind`, with exact rounding: FFmpeg's default loses a level."""
     reformatter = pyav().video.reformatter
     flags = reformatter.Interpolation
@@ -221,7 +219,7 @@ def reformat(frame: "VideoFrame", kind: str, size: tuple[int, int], **options: A
     return converter.reformat(frame, *size, kind, interpolation=exact, threads=1, **options)
 
 
-def coding_of(kind: "VideoFormat", matrix: int, color_range: int) -> Coding | None:
+def coding_of(kind: VideoFormat, matrix: int, color_range: int) -> Coding | None:
     """The coding of a format of three Y′CbCr planes; None for others, which `reformat` takes."""
     if matrix not in LUMA_WEIGHTS or not re.fullmatch(r"yuvj?4\d\dp(\d+le)?", kind.name):
         return None

@@ -53,7 +53,7 @@ def encoder_options(encoder: str, quality: int) -> dict[str, str]:
 @contextlib.contextmanager
 def write_video(
     path: Path, clip: Clip, source: Any, *, quality: int, keep_metadata: bool
-) -> Iterator["VideoWriter"]:
+) -> Iterator[VideoWriter]:
     """A writer for a video like the clip's open `source` stream; it appears whole or not at all."""
     av, kind = pyav(), _CONTAINERS[path.suffix.lower()]
     tags = dict(source.container.metadata) if keep_metadata else {}
@@ -134,7 +134,7 @@ class VideoWriter:
             packet.stream = stream
             self._container.mux(packet)
 
-    def prepare(self, pixels: Shaped[np.ndarray, "h w 3"], like: "VideoFrame") -> "VideoFrame":
+    def prepare(self, pixels: Shaped[np.ndarray, "h w 3"], like: VideoFrame) -> VideoFrame:
         """Upright RGB as a frame to `write`, with the timing of `like`. Any thread may call it."""
         stored = np.ascontiguousarray(np.rot90(pixels, -self._clip.turns))
         video, frames = self._video.cctx, pyav().VideoFrame
@@ -149,7 +149,7 @@ class VideoWriter:
         frame.pts, frame.time_base, frame.duration = like.pts, self._tick, like.duration
         return frame
 
-    def write(self, frame: "VideoFrame") -> None:
+    def write(self, frame: VideoFrame) -> None:
         """Encodes the next frame."""
         self._durations[frame.pts] = frame.duration
         self._encode(frame)
@@ -160,17 +160,17 @@ class VideoWriter:
             self._durations[last] = self._end - last
         self._encode(None)
 
-    def _encode(self, frame: "VideoFrame | None") -> None:
+    def _encode(self, frame: VideoFrame | None) -> None:
         for packet in self._video.encode(frame):
             packet.duration = self._durations.pop(packet.pts, 0)
             self._container.mux(packet)
 
 
-def _is_transparent(frame: "VideoFrame") -> bool:
+def _is_transparent(frame: VideoFrame) -> bool:
     return bool(frame.to_ndarray(format="rgba")[..., 3].min() < 255)
 
 
-def _pixel_format(frame: "VideoFrame", encoder: Any) -> str:
+def _pixel_format(frame: VideoFrame, encoder: Any) -> str:
     """The frame's own format if the encoder takes it, and otherwise the nearest planar one."""
     kind, odd = frame.format, frame.width % 2 or frame.height % 2
     # H.264 and HEVC cannot halve the colour of an odd size.

@@ -73,5 +73,5 @@ def _file_name(key: object) -> str:
 def _read(path: Path) -> Arrays:
     try:
         return dict(np.load(io.BytesIO(path.read_bytes())))
-    except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
+    except FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile:
         return {}

@@ -25,5 +25,5 @@ class Task(Settings, abc.ABC):
     """Whether the command gains from `reuse_freed_memory`, which slows threads of small work."""
 
     @abc.abstractmethod
-    def run(self, workdir: "Workdir") -> list[str]:
+    def run(self, workdir: Workdir) -> list[str]:
         """Does the work, and returns the findings to print."""

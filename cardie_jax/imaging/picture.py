@@ -11,7 +11,7 @@ from jaxtyping import Bool, Shaped
 
 from cardie_jax.imaging.color import white
 
-Box = tuple[slice, slice]
+type Box = tuple[slice, slice]
 """The rows and the columns of a rectangle."""
 type PictureMask = Bool[np.ndarray, "h w"] | None
 """True on the picture, and False on bars and transparent pixels. None marks every pixel."""

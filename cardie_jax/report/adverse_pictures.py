@@ -43,7 +43,7 @@ class SweepExample(NamedTuple):
     truth: Any
 
 
-def sweep_examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[SweepExample]:
+def sweep_examples(grid: Grid, images: LabelledSet, sweep: Sweep) -> list[SweepExample]:
     """Evenly spaced photos in every cell of the first model."""
     cells = [cell for cell in grid.cells if cell.model == grid.cells[0].model]
     chosen = centres(len(sweep.truths), min(_PHOTOS, len(sweep.truths)))
@@ -51,7 +51,7 @@ def sweep_examples(grid: "Grid", images: LabelledSet, sweep: Sweep) -> list[Swee
 
 
 def example(
-    grid: "Grid", images: LabelledSet, sweep: Sweep, index: int, cells: Sequence[Cell]
+    grid: Grid, images: LabelledSet, sweep: Sweep, index: int, cells: Sequence[Cell]
 ) -> SweepExample:
     """The photo at `index` of a sweep, in `cells` of one model."""
     name, framing = sweep.names[index], grid.models[cells[0].model].framing

@@ -80,7 +80,7 @@ class Templated(Protocol):
     def template(self) -> str: ...
 
 
-Block = Text | Table | Plot | Gallery | Templated
+type Block = Text | Table | Plot | Gallery | Templated
 
 
 class Section(NamedTuple):

@@ -20,7 +20,7 @@ _DETAIL = _HEIGHT, 192
 """The size of the part of a photo that is shown pixel for pixel."""
 
 
-def training_galleries(task: "Restoration", model: Any, scored: pd.DataFrame) -> list[Gallery]:
+def training_galleries(task: Restoration, model: Any, scored: pd.DataFrame) -> list[Gallery]:
     """The images that gained least and a typical few; also at 1:1, if the network can denoise."""
     changes = (scored["psnr"] - scored["input_psnr"]).nsmallest(_PICTURES)
     models, typical = {"result": model}, typical_images(scored)
@@ -43,7 +43,7 @@ def typical_images(held: pd.DataFrame) -> pd.DataFrame:
 
 
 def comparison(
-    task: "Restoration", models: Mapping[str, Any], chosen: pd.DataFrame, detail: bool = False
+    task: Restoration, models: Mapping[str, Any], chosen: pd.DataFrame, detail: bool = False
 ) -> Gallery:
     """The inputs, each model's results and the targets, for the `chosen` rows of a split.
 

@@ -44,7 +44,7 @@ class Network(NamedTuple):
     classes: int | Sequence[str]
     origin: dict[str, str]
 
-    def with_norms(self, norms: Mapping[str, Any]) -> "Network":
+    def with_norms(self, norms: Mapping[str, Any]) -> Network:
         """A copy in which `norms` replace the network's own."""
         return self._replace(module=with_norms(self.module, norms))
 

@@ -60,7 +60,7 @@ class OnnxRecogniser:
         """Ultralytics stores each entry as a Python literal."""
         try:
             return ast.literal_eval(self._session.get_modelmeta().custom_metadata_map[key])
-        except (KeyError, ValueError, SyntaxError):
+        except KeyError, ValueError, SyntaxError:
             return None
 
     def classify(self, images: Float[np.ndarray, "batch h w 3"]) -> Float[np.ndarray, "batch c"]:

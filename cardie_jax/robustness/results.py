@@ -56,7 +56,7 @@ class Score(NamedTuple):
     samples: Float[np.ndarray, " n"]
     groups: Int[np.ndarray, " n"]
 
-    def minus(self, other: "Score", comparisons: int = 1) -> Estimate:
+    def minus(self, other: Score, comparisons: int = 1) -> Estimate:
         """The change from another score of the same images, with its paired interval."""
         change, differences = self.value - other.value, self.samples - other.samples
         mean, low, high = mean_interval(differences, self.groups, comparisons)
@@ -90,12 +90,12 @@ class Sweep:
         """Each image's scene."""
         return self.images["scene"].to_numpy()
 
-    def with_records(self, records: dict[Cell, CellScores]) -> "Sweep":
+    def with_records(self, records: dict[Cell, CellScores]) -> Sweep:
         """The sweep with more cells. The cells that it has already are not scored again."""
         known = {c: s for c, s in self._scores.items() if records.get(c) is self.records[c]}
         return Sweep(self.images, self.truths, records, known)
 
-    def subset(self, chosen: Bool[np.ndarray, " n"]) -> "Sweep":
+    def subset(self, chosen: Bool[np.ndarray, " n"]) -> Sweep:
         """The sweep of only the `chosen` images."""
         truths = [self.truths[index] for index in np.flatnonzero(chosen)]
         records = {c: {f: v[chosen] for f, v in rows.items()} for c, rows in self.records.items()}
@@ -114,7 +114,7 @@ class Sweep:
         """Each image's probability of the true class, or soft F1: less noisy than hits."""
         if "probability" in self.records[cell]:
             return self.records[cell]["probability"]
-        return np.array(list(map(soft_f1, self.truths, self.found(cell))))
+        return np.array(list(map(soft_f1, self.truths, self.found(cell), strict=True)))
 
     def scores(self, cell: Cell) -> dict[str, Score]:
         """A cell's metrics by name."""

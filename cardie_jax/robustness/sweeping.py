@@ -40,7 +40,7 @@ class ScoredBatch(NamedTuple):
     records: dict[Cell, CellScores]
     """Each cell's arrays, with a row for each image that could be used."""
 
-    def after(self, saved: "ScoredBatch") -> "ScoredBatch":
+    def after(self, saved: ScoredBatch) -> ScoredBatch:
         """This batch with the `saved` cells, which have a row for every image."""
         read = [not reason for reason in self.reasons]
         earlier = {

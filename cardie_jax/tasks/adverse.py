@@ -88,7 +88,7 @@ class AdverseConfig(TaskWithResult[AdverseResult]):
         return AdverseResult(sweep, tables).drawn_by(draw)
 
 
-def seen_scenes(models: str, grid: "Grid", images: LabelledSet, sweep: Sweep) -> np.ndarray:
+def seen_scenes(models: str, grid: Grid, images: LabelledSet, sweep: Sweep) -> np.ndarray:
     """Which images show a scene that one of `models`, or an enhancer of `grid`, was fitted on."""
     from cardie_jax.data.trained_on import trained_on
 

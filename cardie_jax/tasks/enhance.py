@@ -85,7 +85,7 @@ class EnhanceConfig(TaskWithResult[EnhanceResult]):
             images, source.skipped_table(), folder, run.pixels, source, operator.fitted_size
         )
 
-    def _known_light(self) -> "KnownLight | None":
+    def _known_light(self) -> KnownLight | None:
         """The light that the operator was trained on, if it is the workdir of a training run."""
         entry = self.operator
         if not isinstance(entry, str) or is_built_in(entry) or not as_path(entry).is_dir():
@@ -110,7 +110,7 @@ class _Run:
         config: EnhanceConfig,
         source: Source,
         operator: Operator,
-        light: "KnownLight | None",
+        light: KnownLight | None,
         folder: Path | None,
     ) -> None:
         self._files, self._source, self._operator = config.files, source, operator

@@ -72,7 +72,7 @@ class ExportConfig(TaskWithResult[ExportResult]):
         result.notes += photos.skipped_notes()
         return result
 
-    def _export_operator(self, size: Size | None, photos: "_Photos", result: ExportResult) -> None:
+    def _export_operator(self, size: Size | None, photos: _Photos, result: ExportResult) -> None:
         operator = load_operator(self.operator, network=self.network)
         if operator.pointwise and (self.files.inputs or not operator.adaptive):
             result.cube = operator_to_cube(operator, photos.for_cube, self.cube_size)
@@ -94,9 +94,7 @@ class ExportConfig(TaskWithResult[ExportResult]):
                 "so scale yours alike before it."
             )
 
-    def _export_recogniser(
-        self, size: Size | None, photos: "_Photos", result: ExportResult
-    ) -> None:
+    def _export_recogniser(self, size: Size | None, photos: _Photos, result: ExportResult) -> None:
         from cardie_jax.robustness.networks import network_function
 
         function, network = network_function(str(self.operator), self.weights)

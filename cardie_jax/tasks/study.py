@@ -111,7 +111,7 @@ class StudyConfig(TaskWithResult[StudyResult]):
 
         return StudyResult(results, changes, scores, subject.skipped, summary).drawn_by(draw)
 
-    def _as_in_paper(self) -> "StudyConfig":
+    def _as_in_paper(self) -> StudyConfig:
         s = self.experiment
         require(not s.training.steps, "protocol=paper trains for equal epochs: set steps=0.")
         printed = {name: getattr(load_config("audit_paper"), name) for name in ("hue", "mean_of")}

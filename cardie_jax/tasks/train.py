@@ -44,7 +44,7 @@ class TrainResult(Reported):
     skipped: pd.DataFrame
     summary: dict[str, Any]
     _profile: Profile
-    _light: "KnownLight | None"
+    _light: KnownLight | None
 
     def write(self, workdir: Workdir) -> list[str]:
         write_json(workdir / "profile.json", self._profile.to_json())
@@ -99,10 +99,10 @@ class TrainConfig(TaskWithResult[TrainResult]):
 
     def _conclude(
         self,
-        subject: "PhotosToRestore",
+        subject: PhotosToRestore,
         split: Split,
-        plan: "Plan",
-        trained: "Trained",
+        plan: Plan,
+        trained: Trained,
         choice: dict[str, Any],
     ) -> TrainResult:
         continue_on_lead()

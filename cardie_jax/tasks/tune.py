@@ -38,7 +38,7 @@ class TuneResult(AdverseResult):
         kept: Whether that showed a gain. If not, the look or the network changes nothing.
     """
 
-    def __init__(self, tuning: "Tuning", tables: SweepTables) -> None:
+    def __init__(self, tuning: Tuning, tables: SweepTables) -> None:
         super().__init__(tuning.sweep, tables)
         self.gain, self.kept = tuning.gain, tuning.kept
         fitted = tuning.remedy.product(tuning.parameters)

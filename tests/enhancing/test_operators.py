@@ -61,6 +61,13 @@ def test_a_fingerprint_follows_the_content(tmp_path):
     assert len(fingerprints) == 2
 
 
+def test_a_function_may_be_annotated_with_names_that_it_does_not_import(photo):
+    def invert(images: ForTheTypeChecker):
+        return 255 - images
+
+    np.testing.assert_array_equal(load_operator(invert)(photo), 255 - photo)
+
+
 def test_a_look_in_patches_equals_the_whole(photo, monkeypatch):
     monkeypatch.setattr(patches, "_patch_shape", lambda *_: (128, 192))
     look = random_look(local=True)

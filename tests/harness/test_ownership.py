@@ -123,7 +123,7 @@ class OneWorkdir(RuleBasedStateMachine):
                 outputs, "_move", move_a_few if ending == "cut commit" else move
             ):
                 run_task(task, str(self.root), overwrite)
-        except (UserError, OSError):
+        except UserError, OSError:
             replaces = kind is not Training or (overwrite and "cardie_run.json" in before)
             if was_whole and replaces and ending in ("success", "failure"):
                 assert contents(self.root) == before

@@ -35,7 +35,7 @@ def test_each_standard_example_is_right_or_refused():
     for case, first, expected in standard_examples():
         try:
             results = jax.jit(functools.partial(run_in_jax, case.model))(first)
-        except (NotImplementedError, TypeError, ValueError):
+        except NotImplementedError, TypeError, ValueError:
             continue
         for result, wanted in zip(results, expected, strict=False):
             wanted = (

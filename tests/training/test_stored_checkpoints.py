@@ -66,7 +66,8 @@ def train(root, pinned):
         save(root / "inputs" / name, ramp(i))
         save(root / "targets" / name, ramp(i + 1))
     parts = ["train"] * 4 + ["validation", "test"]
-    (root / "split.csv").write_text("\n".join(["image,split", *map("{},{}".format, names, parts)]))
+    rows = map("{},{}".format, names, parts, strict=True)
+    (root / "split.csv").write_text("\n".join(["image,split", *rows]))
     config = load_config(pinned["preset"])
     paths = {setting: root / name for setting, name in pinned["paths"].items()}
     override(config, pinned["settings"] | paths)

@@ -63,12 +63,12 @@ class Sketches(NamedTuple):
     poses: UInt8[np.ndarray, "n landmarks"]
     """The index in `POSES` that brought each patch into the standard pose."""
 
-    def take(self, rows: np.ndarray | slice) -> "Sketches":
+    def take(self, rows: np.ndarray | slice) -> Sketches:
         """The sketches of some of the photos."""
         return Sketches(*(field[rows] for field in self))
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Sketches"]) -> "Sketches":
+    def concatenate(cls, parts: Sequence[Sketches]) -> Sketches:
         """The rows of all `parts`."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 

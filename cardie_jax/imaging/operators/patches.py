@@ -126,7 +126,7 @@ class HostPatches(Patches):
         out = np.empty(self._image.shape, self.dtype) if self._out is None else self._out
         result = out.reshape(self._pixels.shape)
 
-        def paint(cut: tuple["Span", "Span"]) -> None:
+        def paint(cut: tuple[Span, Span]) -> None:
             painted = _paint(kernel, self._picture is not None, self._patch(*cut), args)
             rows, columns = cut
             pixels = np.asarray(painted).reshape(*self._shape, 3)
@@ -136,13 +136,13 @@ class HostPatches(Patches):
         return out
 
     def _fold(self, combine: Callable, kernel: Callable, args: tuple) -> Any:
-        def measure(cut: tuple["Span", "Span"]) -> Any:
+        def measure(cut: tuple[Span, Span]) -> Any:
             return jax.tree.map(np.asarray, _measure(kernel, self._patch(*cut), args))
 
         results = _in_threads(measure, self._cuts)
         return functools.reduce(functools.partial(jax.tree.map, combine), results)
 
-    def _patch(self, rows: "Span", columns: "Span") -> Patch:
+    def _patch(self, rows: Span, columns: Span) -> Patch:
         seen = self._pixels[rows.seen, columns.seen]
         height, width = seen.shape[:2]
         if not hasattr(self._buffers, "pixels"):  # Fresh memory costs more than most kernels.

@@ -180,7 +180,7 @@ def lpips_any_size(
     for rows in _spans(size[0]):
         for columns in _spans(size[1]):
             start, first, last, stop = np.transpose([rows, columns])
-            window = tuple(map(slice, start, stop))
+            window = tuple(map(slice, start, stop, strict=True))
             padded = [_padded_length(length, model) for length in (stop - start).tolist()]
             wanted = _features(model, pad_to(target[window], *padded), stop - start)
             for index, output in enumerate(outputs):

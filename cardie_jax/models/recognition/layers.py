@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from cardie_jax.models.stem import halving_conv
 from cardie_jax.models.windows import window_slices
 
-Features = Float[Array, "batch h w c"]
+type Features = Float[Array, "batch h w c"]
 
 
 def conv(inputs: int, outputs: int, size: int, stride: int = 1, *, rngs: nnx.Rngs) -> nnx.Conv:

@@ -22,7 +22,7 @@ from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.models.stem import halving_conv
 from cardie_jax.models.windows import window_slices
 
-Maps = Float[Array, "batch h w channels"]
+type Maps = Float[Array, "batch h w channels"]
 
 
 def run_in_jax(model: onnx.ModelProto, images: Array) -> list[Array]:

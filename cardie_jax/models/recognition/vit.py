@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from cardie_jax.errors import require
 
-Tokens = Float[Array, "batch tokens width"]
+type Tokens = Float[Array, "batch tokens width"]
 
 _PROJECTIONS = ("query", "key", "value")
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from cardie_jax.errors import require
 from cardie_jax.models.recognition.layers import ConvUnit, Features, concat, max_pool
 
-Candidates = tuple[Float[Array, "batch n 4"], Float[Array, "batch n classes"]]
+type Candidates = tuple[Float[Array, "batch n 4"], Float[Array, "batch n classes"]]
 """Boxes as (left, top, right, bottom) in input pixels, and each one's score for each class."""
 
 STRIDES = (8, 16, 32)

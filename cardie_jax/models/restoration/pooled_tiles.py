@@ -29,7 +29,7 @@ class Window(NamedTuple):
     inside: Bool[Array, "b h w 1"]
     pooled: Bool[Array, "b h w 1"]
 
-    def at(self, level: int) -> "Window":
+    def at(self, level: int) -> Window:
         """The same window after `level` halvings."""
         return Window(*(mask[:, :: 2**level, :: 2**level] for mask in self))
 

@@ -9,6 +9,7 @@ import jax
 from flax import nnx
 
 from cardie_jax.errors import require, require_choice
+from cardie_jax.harness.signatures import signature
 from cardie_jax.harness.user_code import import_named, names_code
 from cardie_jax.imaging.devices import on_cpu
 from cardie_jax.models.restoration.curves import Curves, DenoisingCurves
@@ -107,8 +108,8 @@ def _signature(factory: Callable[..., Any]) -> inspect.Signature:
     """Flax's metaclass hides a module's own signature, so a class is asked for its `__init__`."""
     if isinstance(factory, partial):
         inner = partial(_initializer(factory.func), *factory.args, **factory.keywords)
-        return inspect.signature(inner)
-    return inspect.signature(_initializer(factory))
+        return signature(inner)
+    return signature(_initializer(factory))
 
 
 def _initializer(factory: Any) -> Callable[..., Any]:
