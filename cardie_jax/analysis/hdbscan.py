@@ -66,7 +66,8 @@ def _spanning_trees(
     for step in range(1, size):
         last = order[step - 1]
         floor[trees, last] = nearest[trees, last] = np.inf
-        reach = np.maximum(np.maximum(distances[last], floor), cores[trees, last, None])
+        reach = np.maximum(distances[last], floor)
+        reach = np.maximum(reach, cores[trees, last, None])
         order[step] = np.minimum(nearest, reach, out=nearest).argmin(axis=1)
         weights[step] = nearest[trees, order[step]]
     return [

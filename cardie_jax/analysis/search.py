@@ -27,7 +27,7 @@ def silhouette(
     own_size = member @ sizes
     within = totals.sum(axis=1, where=member) / np.maximum(own_size - 1, 1)
     nearest = np.where(member, np.inf, totals / sizes).min(axis=1)
-    scores = (nearest - within) / np.maximum(np.maximum(within, nearest), 1e-30)
+    scores = (nearest - within) / np.maximum(within, nearest).clip(1e-30)
     return float(np.average(np.where(own_size > 1, scores, 0), weights=counts))
 
 

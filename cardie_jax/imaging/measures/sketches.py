@@ -86,7 +86,8 @@ def sketch(levels: UInt16[np.ndarray, "n 128 128"], sizes: Int[np.ndarray, "n 2"
     light = np.sqrt(rows[..., ::2] + rows[..., 1::2])
     light -= light.min(axis=(1, 2), keepdims=True)
     views = (light * (255.5 / np.maximum(light.max(axis=(1, 2), keepdims=True), 1))).astype("u1")
-    stretches = np.sqrt(sizes[:, 1] / sizes[:, 0]).clip(0.5, 2).astype(np.float32)
+    heights, widths = sizes.T
+    stretches = np.sqrt(widths / heights).clip(0.5, 2).astype(np.float32)
     found = [
         _landmarks(detail(views, stretches, side), stretches, count)
         for side, count in zip(SIDES, _COUNTS, strict=True)
@@ -195,8 +196,10 @@ def _strongest_peaks(
 ) -> tuple[Bool[np.ndarray, "n count"], Float[np.ndarray, "n count 2"]]:
     """Which of `count` slots hold a local maximum, and its place to a fraction of a pixel."""
     side, flat = strength.shape[-1], strength.ravel()
-    across = np.maximum(np.maximum(flat[:-2], flat[1:-1]), flat[2:])
-    around = np.maximum(np.maximum(across[: -2 * side], across[side:-side]), across[2 * side :])
+    around = flat
+    for step in 1, side:
+        sides = np.maximum(around[: -2 * step], around[2 * step :])
+        around = np.maximum(sides, around[step:-step])
     at = np.flatnonzero(flat[side + 1 : -side - 1] >= np.maximum(around, _FAINT)) + side + 1
     image, *pixel = np.unravel_index(at, strength.shape)
     inner = np.abs(np.array(pixel) - (side - 1) / 2).max(axis=0) < side / 2 - _EDGE
