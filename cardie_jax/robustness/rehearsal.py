@@ -26,6 +26,8 @@ from cardie_jax.robustness.results import ORIGINAL
 _EXAMPLES, _JUDGED = 128, 32
 """For each condition, the examples to rehearse on, and those that the model judges."""
 _PIXELS, _BATCH, _STEPS, _RATE = 256, 64, 2000, 0.02
+_SPARING = 0.02
+"""The weight of the retouching's strength, beside the error in the colours."""
 
 
 def rehearsed(
@@ -53,8 +55,9 @@ def rehearsed(
         names = [ORIGINAL, *conditions]  # The originals count twice.
         wanted = [shown[ORIGINAL if name in undone else name] for name in names]
         columns = [measured[name] for name in names], [shown[name] for name in names], wanted
+        clean = np.repeat([name == ORIGINAL for name in names], _EXAMPLES)
         order = np.random.default_rng(seed).integers(len(names) * _EXAMPLES, size=(_STEPS, _BATCH))
-        return _fit(remedy.start, *map(np.concatenate, columns), order)
+        return _fit(remedy.start, *map(np.concatenate, columns), clean, order)
 
     degrading = [name for name in conditions if name != ORIGINAL]
     look = undoing(degrading)
@@ -71,14 +74,18 @@ def _pixels(example: TuningExample) -> Float[np.ndarray, "16 16 3"]:
 
 
 @jax.jit
-def _fit(look: Look, measured: Array, degraded: Array, wanted: Array, batches: Array) -> Look:
+def _fit(
+    look: Look, measured: Array, degraded: Array, wanted: Array, clean: Array, batches: Array
+) -> Look:
+    """Matches the `wanted` colours, and switches the retouching off for `clean` photos."""
     optimizer = optax.adam(optax.warmup_cosine_decay_schedule(0, _RATE, 100, len(batches)), b2=0.99)
     standard = {name: look.weights[name] for name in ("centre", "scale")}
     colors_only = dataclasses.replace(look, weights={"bias": jnp.zeros(COLOR_CONTROLS)})
 
     def error(weights: dict[str, Array], rows: Array) -> Float[Array, ""]:
         decision = dataclasses.replace(look, weights=weights | standard).decide_from(measured[rows])
-        return jnp.abs(colors_only.render(decision, degraded[rows]) - wanted[rows]).mean()
+        colors = jnp.abs(colors_only.render(decision, degraded[rows]) - wanted[rows]).mean()
+        return colors + _SPARING * jnp.square(decision["controls"][:, -1] + clean[rows]).mean()
 
     def step(carried: tuple, rows: Array) -> tuple[tuple, None]:
         weights, state = carried

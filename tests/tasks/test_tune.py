@@ -87,6 +87,8 @@ def test_rehearsal_undoes_only_the_conditions_that_cost_the_model(tmp_path, monk
     )
     for shown, expected in (clean, clean), (clean / 8, clean), (2 * clean, 2 * clean):
         assert np.abs(look(shown) - expected).mean() < 0.2 * expected.mean()
+    retouching = 1 + look.decide(np.stack([clean, clean / 8]))["controls"][:, -1]
+    np.testing.assert_allclose(retouching, [0, 1], atol=0.3)
 
 
 def test_a_few_photos_fit_the_shared_controls_and_hardly_the_rest(dim, monkeypatch):
