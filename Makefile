@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: demo test lint parity benchmarks constraints
+.PHONY: demo test pytest lint parity benchmarks constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/cardie --config=demo
 
+test: $(VENV)/.test
+	$(MAKE) --no-print-directory -j2 lint pytest
+
 # The tests start many commands, and each would compile the source again if Python may not cache it.
-test: lint
+pytest: $(VENV)/.test
 	$(BIN)/python -m compileall -q cardie_jax configs
 	$(BIN)/pytest -n 2 -q --dist worksteal
 

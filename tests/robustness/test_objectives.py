@@ -1,3 +1,4 @@
+import dataclasses
 import types
 
 import jax
@@ -12,12 +13,17 @@ from tests.tasks.labelled import coco_set
 def test_a_crop_keeps_each_box_on_its_object(tmp_path):
     images = open_labelled(LabelSettings(**{k: str(v) for k, v in coco_set(tmp_path).items()}))
     model = types.SimpleNamespace(framing=Framing("letterbox", 128, 256), suppression=1, network=1)
-    for example in draw_examples(images, model, {"original": None}, 9, seed=0):
-        assert example.pixels.shape == (1, 96, 192, 3)
+    truth = {"0.png": images.labels.truths["0.png"]}  # Its box covers 96×80 pixels of the frame.
+    images = dataclasses.replace(images, labels=images.labels._replace(truths=truth))
+    wanted = []
+    for example in draw_examples(images, model, {"original": None}, 20, seed=0):
+        assert example.pixels.shape == (1, 64, 128, 3)
         rows, columns = np.nonzero(example.pixels[0, ..., 0] > 135)
         bright = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
         np.testing.assert_allclose(example.target.corners[0], bright, atol=1)
-        assert example.target.weights.tolist() == [1] + [0] * 15
+        wanted.append(len(rows) > 0.4 * 96 * 80)
+        assert example.target.weights.tolist() == [wanted[-1]] + [0] * 15
+    assert set(wanted) == {True, False}
 
 
 def test_a_classifier_does_best_by_giving_the_clean_photos_chances(rng):
