@@ -20,9 +20,9 @@ from cardie_jax.imaging.operators.conditions import ORIGINAL, truncate
 from cardie_jax.imaging.sampling import pad_to
 from cardie_jax.robustness.recognisers import Recogniser
 
-_CROP = 0.5
-"""A built-in detector learns from this share of each side of its frame. For the same time, many
-small crops teach more than a few large ones."""
+LOOK_CROP, NORMS_CROP = 0.5, 0.7
+"""A built-in detector learns from this share of each side of its frame. In the same time, a look
+gains more from many small crops, and norms from fewer that hold whole objects."""
 _VISIBLE = 0.4
 """An object of which a crop shows less is neither wanted nor a false alarm."""
 _MOST_BOXES = 64
@@ -72,6 +72,7 @@ def draw_examples(
     conditions: Mapping[str, Operator],
     count: int,
     seed: int,
+    crop: float = LOOK_CROP,
 ) -> Iterator[TuningExample]:
     """`count` examples, each a photo under a random condition. Every photo is used in turn."""
     rng, names = np.random.default_rng(seed), images.names
@@ -90,7 +91,8 @@ def draw_examples(
         if weights is None:
             clean = framed.pixels if len(conditions) > 1 else None
             return whole._replace(target=model.outputs[truth], clean=clean)
-        return _with_boxes(whole, truth, framed.windows[0], weights, bool(model.network), rng)
+        share = crop if model.network else 1
+        return _with_boxes(whole, truth, framed.windows[0], weights, share, rng)
 
     return thread_map(example, range(count), threads=1, ahead=8)
 
@@ -108,12 +110,12 @@ def _with_boxes(
     truth: Objects,
     window: Sequence[int],
     class_weights: np.ndarray,
-    cropped: bool,
+    crop_share: float,
     rng: np.random.Generator,
 ) -> TuningExample:
     """Adds the objects, and cuts a crop, within the photo if it can. Half of them are mirrored."""
     whole, (origin, photo) = np.array(example.mask.shape[:0:-1]), np.reshape(window, (2, 2))
-    size = np.minimum(32 * np.ceil(_CROP * whole / 32).astype(int), whole) if cropped else whole
+    size = np.minimum(32 * np.ceil(crop_share * whole / 32).astype(int), whole)
     start = np.where(photo > size, origin + rng.random(2) * (photo - size), (whole - size) / 2)
     left, top = start = start.clip(0, whole - size).astype(int)
     corners = truth.boxes * np.tile(photo, 2) + np.tile(origin - start, 2)

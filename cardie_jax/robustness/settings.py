@@ -166,7 +166,7 @@ class TuneSettings:
     """The steps of four photos in each fold's fit. 0 makes three passes over its photos under each
     condition, since more overfit: at most 600 steps, or 250 through the gradients of your own
     detector. A look gets at least 200 steps; under conditions it gets at least 80, as norms do. A
-    built-in detector learns from crops, and takes 1.6 times as many."""
+    look for a built-in detector learns from small crops, and takes 1.6 times as many."""
     folds: int = 2
     """The result is scored on each of this many parts of the scenes, fitted on the others."""
 

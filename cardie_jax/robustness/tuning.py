@@ -22,7 +22,7 @@ from cardie_jax.files.parallel import usual_threads
 from cardie_jax.harness.cache import Cache
 from cardie_jax.harness.workdir import Workdir
 from cardie_jax.robustness.grid import Grid
-from cardie_jax.robustness.objectives import draw_examples
+from cardie_jax.robustness.objectives import LOOK_CROP, NORMS_CROP, draw_examples
 from cardie_jax.robustness.rehearsal import rehearsed
 from cardie_jax.robustness.remedies import STEP_EXAMPLES, LookRemedy, NormsRemedy, Remedy, descend
 from cardie_jax.robustness.results import NONE, ORIGINAL, SMALLEST_CLUSTER, Cell, CellScores, Sweep
@@ -33,7 +33,7 @@ _PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 600
 _MOST_UNCROPPED_STEPS = 250
 """A user's detector takes whole frames, whose gradient costs four times a crop's."""
 _CROPPED_PACE = 1.6
-"""A fit on crops takes this many times the steps, since each shows only a part of a photo."""
+"""A look fitted on crops takes this many times the steps, since each shows only a part of a photo."""
 _SETTLING_STEPS = 200
 """The steps that a look's shared controls need, however few the photos are."""
 _SAMPLES = 64
@@ -136,7 +136,8 @@ def _fit(
     if saved := cache.get(key):
         return unflatten(jax.device_put(saved["parameters"]))
     remedy, steps = (remedy, tune.steps) if tune.steps else _paced(remedy, grid, len(images.names))
-    examples = draw_examples(images, model, grid.conditions, STEP_EXAMPLES * steps, seed)
+    crop = LOOK_CROP if isinstance(remedy, LookRemedy) else NORMS_CROP
+    examples = draw_examples(images, model, grid.conditions, STEP_EXAMPLES * steps, seed, crop)
     # As in a sweep, the user's own function need not be safe in threads.
     threads = min(usual_threads(), STEP_EXAMPLES) if model.fingerprint else 1
     if isinstance(remedy, LookRemedy) and _rehearses(remedy, grid):
@@ -151,11 +152,12 @@ def _paced(remedy: Remedy, grid: Grid, photos: int) -> tuple[Remedy, int]:
     model = next(iter(grid.models.values()))
     in_passes = _PASSES * photos * len(grid.conditions) // STEP_EXAMPLES
     steps = int(np.clip(in_passes, _FEWEST_STEPS, _MOST_STEPS))
-    if isinstance(remedy, LookRemedy):
-        if remedy.has_gradients and model.suppression and not model.network:
-            steps = min(steps, _MOST_UNCROPPED_STEPS)
-        if in_passes < _SETTLING_STEPS and not _rehearses(remedy, grid):
-            remedy, steps = remedy.restrained((in_passes / _SETTLING_STEPS) ** 2), _SETTLING_STEPS
+    if not isinstance(remedy, LookRemedy):
+        return remedy, steps
+    if remedy.has_gradients and model.suppression and not model.network:
+        steps = min(steps, _MOST_UNCROPPED_STEPS)
+    if in_passes < _SETTLING_STEPS and not _rehearses(remedy, grid):
+        remedy, steps = remedy.restrained((in_passes / _SETTLING_STEPS) ** 2), _SETTLING_STEPS
     return remedy, round(_CROPPED_PACE * steps) if model.suppression and model.network else steps
 
 
