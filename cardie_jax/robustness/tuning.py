@@ -33,7 +33,7 @@ _PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 80, 600
 _MOST_UNCROPPED_STEPS = 250
 """A user's detector takes whole frames, whose gradient costs four times a crop's."""
 _CROPPED_PACE = 1.6
-"""A look fitted on crops takes this many times the steps, since each shows only a part of a photo."""
+"""A look fitted on crops takes this many times the steps, since each shows little of a photo."""
 _SETTLING_STEPS = 200
 """The steps that a look's shared controls need, however few the photos are."""
 _SAMPLES = 64
