@@ -36,7 +36,8 @@ def pair():
 
 
 @pytest.mark.parametrize("network", ["alex", "vgg"])
-def test_lpips_matches_its_authors_package(pair, network):
+def test_lpips_matches_its_authors_package(pair, network, monkeypatch):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # Its weights are in an old format.
     theirs = pytest.importorskip("lpips").LPIPS(net=network, pnet_rand=True, verbose=False)
     model = published(ours.load_lpips, network)
     tensors = read_weights(locate(*ours._BACKBONES[network], WEIGHTS))
