@@ -60,7 +60,9 @@ def to_uint16(values: Shaped[AnyArray, "*shape"]) -> UInt16[Array, "*shape"]:
     return jnp.asarray(values, jnp.uint16) * np.uint16(65535 // white(values.dtype))
 
 
-def look_up(table: Shaped[Array, " n"], indices: Integer[Array, *shape]) -> Shaped[Array, "*shape"]:
+def look_up(
+    table: Shaped[Array, " n"], indices: Integer[Array, "*shape"]
+) -> Shaped[Array, "*shape"]:
     """`table[indices]`, without the cost of checking them."""
     return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
